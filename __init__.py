@@ -1,0 +1,1 @@
+"""Runroster: the system of record for teams of agents."""
