@@ -1,0 +1,14 @@
+"""Users' text, made safe to print."""
+
+import re
+
+# Controls start escape sequences, the marks reorder or break a line, and a lone surrogate cannot be encoded.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """One line on which whatever a terminal would act on is spelt out, as in `\\n` and `\\x1b`.
+
+    Brackets are left alone: give the result to rich as a `Text`, or to a console without markup.
+    """
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,1 @@
+"""The PostgreSQL that Runroster runs for itself when it is given no database."""

@@ -1,0 +1,42 @@
+"""A process of its own that installs one major version of PostgreSQL from conda-forge into a folder."""
+
+import asyncio
+import os
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import rattler
+
+from . import locks
+
+
+async def install(major: str, prefix: Path) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    marker = prefix / "installed"
+    with open(prefix.parent / "install.lock", "ab") as lock:
+        locks.take(lock)
+        if marker.exists():
+            return
+        # The programs remember their folder, so they cannot be unpacked aside and then moved into place.
+        shutil.rmtree(prefix, ignore_errors=True)
+        with TemporaryDirectory(dir=prefix.parent) as downloads:
+            records = await rattler.solve(
+                ["conda-forge"],
+                [f"postgresql {major}.*"],
+                gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, prefix, cache_dir=Path(downloads, "packages"), show_progress=False)
+        marker.touch()
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2])))
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    # py-rattler's threads can abort an orderly exit.
+    os._exit(0)
