@@ -1,4 +1,4 @@
-"""A process of its own that installs one major version of PostgreSQL from conda-forge into a folder."""
+"""A process of its own that installs a package from conda-forge into a folder. Arguments: SPEC FOLDER."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ import rattler
 from . import locks
 
 
-async def install(major: str, prefix: Path) -> None:
+async def install(spec: str, prefix: Path) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     marker = prefix / "installed"
     with open(prefix.parent / "install.lock", "ab") as lock:
@@ -24,7 +24,7 @@ async def install(major: str, prefix: Path) -> None:
         with TemporaryDirectory(dir=prefix.parent) as downloads:
             records = await rattler.solve(
                 ["conda-forge"],
-                [f"postgresql {major}.*"],
+                [spec],
                 gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )

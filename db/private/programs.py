@@ -101,7 +101,7 @@ def _install(major: int) -> Path:
         f"Installing PostgreSQL {major} from conda-forge into {prefix} (once, about 42 MB).", file=sys.stderr
     )
     # A child process, because py-rattler can abort the interpreter as it exits.
-    command = [sys.executable, "-P", "-m", f"{__package__}.installer", str(major), prefix]
+    command = [sys.executable, "-P", "-m", f"{__package__}.installer", f"postgresql {major}.*", prefix]
     result = subprocess.run(command, capture_output=True, errors="replace", umask=0o022)
     if result.returncode:
         cause = " ".join(result.stderr.split())[-300:].rstrip(".")
