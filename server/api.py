@@ -1,0 +1,60 @@
+"""The schema with its limits, shared by HTTP, WebSockets and the command line."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from ..db.database import Database
+from ..db.tokens import Actor
+from ..executor import Bound, Engine, Limits
+from ..resolvers import json, limits
+from ..resolvers.context import Context, Services
+from ..schema.root import schema
+from . import failures, logs
+
+Answer = dict[str, Any]
+
+LIMITS = Limits(
+    max_depth=limits.MAX_DEPTH,
+    max_tokens=limits.MAX_TOKENS,
+    max_objects=limits.MAX_OBJECTS,
+    max_answer_bytes=limits.MAX_ANSWER_BYTES,
+    max_mutations=limits.MAX_MUTATIONS,
+)
+
+
+class Api:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._engine = Engine(schema, LIMITS)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, database: Database) -> AsyncIterator[Self]:
+        async with Services.open(database) as services:
+            yield cls(services)
+
+    def bind(self, query: str, variables: dict[str, Any] | None, name: str | None) -> tuple[str, Bound]:
+        """The kind of operation, and the operation ready to run. Raises RequestError."""
+        operation = self._engine.prepare(query, name)
+        return operation.kind, operation.bind(variables)
+
+    async def answer(self, bound: Bound, actor: Actor, request_id: str, event: Any = None) -> Answer:
+        """Executes a query, a mutation or one event of a subscription, remembering nothing of the last."""
+        result = await bound.execute(Context(self._services, actor), event)
+        if result.errors:
+            return {"data": result.data, "errors": failures.of_fields(result.errors, request_id)}
+        return {"data": result.data}
+
+    async def events(self, bound: Bound, actor: Actor) -> AsyncIterator[Any]:
+        return await bound.source(Context(self._services, actor))
+
+    async def execute(self, query: str, variables: dict[str, Any] | None, actor: Actor) -> Answer:
+        """The answer that an HTTP client would decode, for callers in this process."""
+        request_id = logs.request_id()
+        try:
+            _, bound = self.bind(query, variables, None)
+            answer = await self.answer(bound, actor, request_id)
+        except Exception as error:
+            answer = {"errors": failures.of_request(error, request_id)}
+        return json.decode(json.encode(answer).decode())

@@ -1,0 +1,125 @@
+"""The Starlette application: its routes, and what it opens for as long as it runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..db import purge, turns
+from ..db.database import Database
+from ..db.errors import Code, Refusal
+from . import failures, graphiql, http, logs, metrics, watchdog
+from .access import Access
+from .api import Api
+from .settings import Settings
+from .sockets import Sockets
+
+READY_SECONDS = 2
+
+
+class App(Starlette):
+    endpoint: http.Endpoint
+    sockets: Sockets
+
+    def __init__(self, settings: Settings) -> None:
+        routes = [
+            Route("/", lambda _: RedirectResponse("graphql")),
+            Route("/healthz", self._health),
+            Route("/readyz", self._readiness),
+            Route("/metrics", self._metrics),
+            Route("/graphiql/{name}", partial(graphiql.file, settings.graphiql_dir)),
+        ]
+        super().__init__(routes=routes, lifespan=App.opened, exception_handlers={HTTPException: _no_route})
+        self.settings = settings
+        self.draining = False
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        settings = self.settings
+        async with (
+            Database.open(settings.database_url, pool_size=settings.pool_size) as database,
+            Api.open(database) as api,
+        ):
+            access = Access(database)
+            self.state.database = database
+            self.endpoint = http.Endpoint(api, access, settings)
+            self.sockets = Sockets(api, access, settings)
+            async with watchdog.running(
+                leases=partial(turns.fail_lapsed, database),
+                purge=partial(purge.step, database),
+                revocations=self.sockets.close_revoked,
+                gauges=self._sample,
+            ):
+                yield
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Sends /graphql past Starlette's router and error middleware: it handles its own errors."""
+        routed = super().build_middleware_stack()
+
+        def dispatch(scope: Scope, receive: Receive, send: Send) -> Any:
+            if scope.get("path") not in ("/graphql", "/graphql/"):
+                return routed(scope, receive, send)
+            return (self.endpoint if scope["type"] == "http" else self.sockets)(scope, receive, send)
+
+        if not self.settings.cors_origins:
+            return dispatch
+        return CORSMiddleware(
+            dispatch,
+            allow_origins=self.settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id"],
+        )
+
+    async def _health(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def _readiness(self, _: Request) -> Response:
+        if self.draining:
+            return _refused(503, Refusal(Code.UNAVAILABLE, "The server is stopping."))
+        try:
+            async with asyncio.timeout(READY_SECONDS):
+                await self.state.database.ping()
+        except (Refusal, TimeoutError):
+            return _refused(503, Refusal(Code.UNAVAILABLE, "The database is not answering."))
+        return JSONResponse({"status": "ready"})
+
+    async def _metrics(self, _: Request) -> Response:
+        await self._sample()
+        return Response(metrics.render(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _sample(self) -> bool:
+        """Gauges are sampled, which costs a request nothing and reaches workers that are not scraped."""
+        opened, in_use, waiting = self.state.database.usage()
+        metrics.pool_open.set(opened)
+        metrics.pool_in_use.set(in_use)
+        metrics.pool_waiting.set(waiting)
+        metrics.requests.set(self.endpoint.in_flight)
+        metrics.sockets.set(len(self.sockets.open))
+        metrics.socket_operations.set(sum(len(transport.operations) for transport in self.sockets.open))
+        return False
+
+
+def create_app(settings: Settings) -> App:
+    return App(settings)
+
+
+def _refused(status: int, refusal: Refusal, headers: Any = None) -> Response:
+    return JSONResponse({"errors": failures.of_request(refusal, logs.request_id())}, status, headers)
+
+
+async def _no_route(_: Request, error: Any) -> Response:
+    code = Code.NOT_FOUND if error.status_code == 404 else Code.INVALID_INPUT
+    return _refused(
+        error.status_code, Refusal(code, f"{error.detail}. The API is at /graphql."), error.headers
+    )

@@ -1,0 +1,53 @@
+"""Bounds on the head of an HTTP request, which uvicorn's httptools protocol would buffer without end."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..db.errors import Code, Refusal
+from ..resolvers import json, limits
+from . import failures, logs
+
+MAX_HEAD_BYTES = 64 * 1024
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    _head_bytes = 0
+    _head_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
+        self._head_timer = self.loop.call_later(self.timeout_keep_alive, transport.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        unfinished = self.scope if self._head_bytes else None
+        super().data_received(data)
+        # uvicorn sets the method once it has the whole head.
+        if self.scope and "method" in self.scope:
+            if self._head_timer is not None:
+                self._stop_timer()
+            return
+        # The read in which a head begins may be mostly the body of the request before it.
+        self._head_bytes = self._head_bytes + len(data) if self.scope is unfinished else 1
+        if self._head_timer is None:
+            self._head_timer = self.loop.call_later(limits.REQUEST_SECONDS, self.transport.close)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self._refuse()
+
+    def _stop_timer(self) -> None:
+        if self._head_timer is not None:
+            self._head_timer.cancel()
+        self._head_timer, self._head_bytes = None, 0
+
+    def _refuse(self) -> None:
+        refusal = Refusal(Code.LIMIT_EXCEEDED, "The URL and headers are too long. Send the query with POST.")
+        body = json.encode({"errors": failures.of_request(refusal, logs.request_id())})
+        self.transport.write(
+            b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n"
+            b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+        )
+        self.transport.close()
