@@ -1,0 +1,69 @@
+"""A field's arguments, coerced as far as they can be without the variables."""
+
+from typing import Any
+
+from graphql import (
+    FieldNode,
+    GraphQLField,
+    GraphQLNonNull,
+    ListValueNode,
+    ObjectValueNode,
+    Undefined,
+    ValueNode,
+    VariableNode,
+    get_argument_values,
+)
+from graphql.utilities.coerce_input_value import coerce_default_value, coerce_input_literal
+
+from .variables import Variables
+
+
+class Arguments:
+    __slots__ = ("_constants", "_field", "_node", "_variables", "is_mixed")
+
+    def __init__(self, field: GraphQLField, node: FieldNode) -> None:
+        self._field = field
+        self._node = node
+        self._constants: dict[str, Any] = {}
+        self._variables: list[tuple[str, str, bool]] = []
+        # Whether a literal has a variable inside, which leaves real work for each request.
+        self.is_mixed = False
+        given = {argument.name.value: argument.value for argument in node.arguments or ()}
+        for name, argument in field.args.items():
+            python_name = argument.out_name or name
+            literal = given.get(name)
+            if literal is None or isinstance(literal, VariableNode):
+                value = coerce_default_value(argument)
+            else:
+                value = Undefined if _has_variable(literal) else coerce_input_literal(literal, argument.type)
+                self.is_mixed |= value is Undefined
+            if value is not Undefined:
+                self._constants[python_name] = value
+            if isinstance(literal, VariableNode):
+                required = isinstance(argument.type, GraphQLNonNull)
+                self._variables.append((python_name, literal.name.value, required))
+
+    def values(self, variables: Variables) -> dict[str, Any]:
+        if self.is_mixed:
+            return self._coerce(variables)
+        if not self._variables:
+            return self._constants
+        values = self._constants.copy()
+        coerced = variables.coerced
+        for python_name, variable, required in self._variables:
+            if variable in coerced:
+                value = values[python_name] = coerced[variable]
+                if value is None and required:
+                    return self._coerce(variables)  # which words the error
+        return values
+
+    def _coerce(self, variables: Variables) -> dict[str, Any]:
+        return get_argument_values(self._field, self._node, variables.with_sources())
+
+
+def _has_variable(literal: ValueNode) -> bool:
+    if isinstance(literal, ListValueNode):
+        return any(map(_has_variable, literal.values))
+    if isinstance(literal, ObjectValueNode):
+        return any(_has_variable(field.value) for field in literal.fields)
+    return isinstance(literal, VariableNode)

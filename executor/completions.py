@@ -1,0 +1,177 @@
+"""Turning the column that a resolver returned into values of the answer.
+
+The answer is built from the top. An object is first a copy of its selection's template, and each
+of its keys is filled in by a job. A position that fails holds its exception until `failures`
+settles it, so a request without errors never builds a path.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain, islice, repeat
+from types import NoneType
+from typing import Any, TypeAlias
+
+from graphql import GraphQLError, GraphQLObjectType
+from graphql.pyutils import is_iterable
+
+from . import leaves
+from .errors import LimitExceeded
+from .fields import Rows, Typed
+from .limits import Limits
+from .plans import Plan, Selection, Step
+from .shapes import LEAF, LIST, OBJECT, Shape
+
+Objects: TypeAlias = list[dict[str, Any]]
+Job: TypeAlias = tuple[Step, Rows, Objects]
+"""Resolve the step for these parents, and store the values in these objects."""
+
+MOST_PARENTS = 1_000
+# Above this, plain fields become jobs too, so that the event loop gets a turn between them.
+_MOST_BYTES_AT_ONCE = 200_000
+
+_LISTS = frozenset({list, tuple})
+# The classes seen so far whose instances are neither null nor a failure.
+_present: set[type] = set()
+
+
+class Completion:
+    __slots__ = ("_limits", "bytes_left", "concrete", "failed", "jobs", "objects_left", "plan")
+
+    def __init__(self, plan: Plan, limits: Limits) -> None:
+        self.plan = plan
+        self._limits = limits
+        self.bytes_left = limits.answer_bytes
+        self.objects_left = limits.objects
+        self.jobs: deque[Job] = deque()
+        self.failed = False
+        # The selection of each object under an interface or union, by the object's id.
+        self.concrete: dict[int, Selection] = {}
+
+    def store(self, step: Step, column: Sequence[Any], objects: Objects) -> None:
+        key = step.key
+        for target, value in zip(objects, self._complete(step, step.shape, column)):  # noqa: B905
+            target[key] = value
+
+    def exceeded(self) -> LimitExceeded:
+        limits = self._limits
+        limit = f"{limits.objects:,} objects" if self.objects_left < 0 else f"{limits.answer_bytes:,} bytes"
+        return LimitExceeded(f"The answer would have more than {limit}. Ask for fewer rows or fields.")
+
+    def _complete(self, step: Step, shape: Shape, column: Sequence[Any]) -> Sequence[Any]:
+        """Complete a column that is not empty. Neither it nor the lists in it are changed."""
+        kind = shape.kind
+        if kind is LEAF:
+            try:
+                serialised = shape.serialise(column)
+            except Exception:
+                serialised = None
+            if serialised is None:
+                return self._with_gaps(step, shape, column)
+            self.bytes_left -= serialised[1]
+            if self.bytes_left < 0:
+                raise self.exceeded()
+            return serialised[0]
+        if kind is LIST:
+            if _LISTS.issuperset(map(type, column)):
+                return self._lists(step, shape, column)
+        elif kind is OBJECT and _present.issuperset(map(type, column)):
+            return self._objects(step, shape.type, column)
+        return self._with_gaps(step, shape, column)
+
+    def _with_gaps(self, step: Step, shape: Shape, column: Sequence[Any]) -> Sequence[Any]:
+        """Set nulls and failures aside, and complete the rest as one column."""
+        for kind in set(map(type, column)) - _present:
+            if kind is not NoneType and not issubclass(kind, Exception):
+                _present.add(kind)
+        positions = [position for position, value in enumerate(column) if type(value) in _present]
+        results = list(column)
+        if positions:
+            completed = self._irregular(step, shape, [column[position] for position in positions])
+            for position, value in zip(positions, completed, strict=True):
+                results[position] = value
+        for value in results:
+            if isinstance(value, LimitExceeded):
+                raise value
+            if isinstance(value, Exception) or (value is None and shape.required):
+                self.failed = True
+        return results
+
+    def _irregular(self, step: Step, shape: Shape, column: list[Any]) -> Sequence[Any]:
+        if shape.kind is OBJECT:
+            return self._objects(step, shape.type, column)
+        if shape.kind is LIST:
+            return self._complete(step, shape, [_as_list(step, value) for value in column])
+        if shape.kind is LEAF:
+            results = [leaves.serialise_one(shape.type, value) for value in column]
+            self._spend(sum(map(leaves.size, results)))
+            return results
+        return self._abstract(step, shape, column)
+
+    def _spend(self, size: int) -> None:
+        self.bytes_left -= size
+        if self.bytes_left < 0:
+            raise self.exceeded()
+
+    def _lists(self, step: Step, shape: Shape, column: Sequence[Any]) -> list[list[Any]]:
+        lengths = [*map(len, column)]
+        total = sum(lengths)
+        if not total:
+            return [[] for _ in column]
+        self._spend(3 * total)
+        if len(column) == 1:
+            return [list(self._complete(step, shape.item, column[0]))]
+        items = iter(self._complete(step, shape.item, [*chain.from_iterable(column)]))
+        return [[*islice(items, length)] for length in lengths]
+
+    def _abstract(self, step: Step, shape: Shape, column: list[Any]) -> list[Any]:
+        by_type: dict[str | None, list[int]] = {}
+        for position, value in enumerate(column):
+            by_type.setdefault(value.type_name if type(value) is Typed else None, []).append(position)
+        schema = self.plan.schema
+        results = list(column)
+        for name, positions in by_type.items():
+            kind = schema.get_type(name) if name else None
+            if isinstance(kind, GraphQLObjectType) and schema.is_sub_type(shape.type, kind):
+                objects = self._objects(step, kind, [column[position].row for position in positions])
+                if kind.name in step.selections:
+                    self.concrete.update(zip(map(id, objects), repeat(step.selections[kind.name])))
+            else:
+                error = TypeError(f"A value of {shape.type.name} must be Typed with one of its object types.")
+                objects = [error] * len(positions)
+            for position, value in zip(positions, objects, strict=True):
+                results[position] = value
+        return results
+
+    def _objects(self, step: Step, kind: GraphQLObjectType, rows: Rows) -> list[Any]:
+        count = len(rows)
+        try:
+            selection = step.selections.get(kind.name) or self.plan.below(step, kind)
+        except GraphQLError as error:
+            self.failed = True
+            return [error] * count
+        size = count * selection.size
+        self.objects_left -= count
+        self.bytes_left -= size
+        if self.objects_left < 0 or self.bytes_left < 0:
+            raise self.exceeded()
+        objects = [*map(dict.copy, repeat(selection.template, count))]
+        if count > MOST_PARENTS or size > _MOST_BYTES_AT_ONCE:
+            for start in range(0, count, MOST_PARENTS):
+                part = rows[start : start + MOST_PARENTS], objects[start : start + MOST_PARENTS]
+                self.jobs.extend((child, *part) for child in selection.steps)
+            return objects
+        for child in selection.plain:
+            self.store(child, child.resolve(rows, None), objects)
+        for child in selection.resolved:
+            self.jobs.append((child, rows, objects))
+        return objects
+
+
+def _as_list(step: Step, value: Any) -> list[Any] | Exception:
+    if not is_iterable(value):
+        field = f"{step.parent.name}.{step.nodes[0].name.value}"
+        return GraphQLError(f"Expected Iterable, but did not find one for field '{field}'.")
+    try:
+        return list(value)
+    except Exception as error:
+        return error

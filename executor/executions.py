@@ -1,0 +1,199 @@
+"""Running a plan in waves: start the resolvers that are ready, await them together, repeat."""
+
+import asyncio
+from collections.abc import Awaitable
+from inspect import isawaitable
+from types import CoroutineType
+from typing import Any
+
+from graphql import ExecutionResult, GraphQLError, GraphQLResolveInfo, OperationType, default_field_resolver
+from graphql.pyutils import Path
+
+from . import columns, failures
+from .arguments import Arguments
+from .completions import MOST_PARENTS, Completion, Objects
+from .errors import LimitExceeded
+from .fields import Rows
+from .limits import Limits
+from .plans import Plan, Selection, Step
+from .variables import Variables
+
+# What a wave fetches is counted only when it arrives, so its size bounds the overshoot of a limit.
+_MOST_CALLS = 64
+# About a few milliseconds of building the answer.
+_BYTES_BETWEEN_PAUSES = 100_000
+_MUTATION = OperationType.MUTATION
+
+_Wave = list[tuple[Step, Objects, Awaitable[Any]]]
+
+
+class Execution(Completion):
+    __slots__ = ("_context", "_mixed", "_pause_at", "_root", "_variables")
+
+    def __init__(self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any) -> None:
+        Completion.__init__(self, plan, limits)
+        self._variables = variables
+        self._context = context
+        self._root = root
+        self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
+        self._mixed: dict[Arguments, dict[str, Any] | GraphQLError] = {}
+
+    async def run(self) -> ExecutionResult:
+        try:
+            selection = self.plan.root()
+        except GraphQLError as error:
+            return ExecutionResult(None, [error])
+        data = selection.template.copy()
+        self.bytes_left -= selection.size
+        if self.plan.operation.operation is _MUTATION:
+            return await self._run_in_order(selection, data)
+        parents, objects = [self._root], [data]
+        for step in selection.steps:
+            self.jobs.append((step, parents, objects))
+        try:
+            await self._drain()
+        except LimitExceeded as error:
+            return ExecutionResult(None, [error.with_traceback(None)])
+        if not self.failed:
+            return ExecutionResult(data)
+        failed = failures.Failures(self.concrete)
+        survives = all(failed.settle(step, data) for step in selection.steps)
+        return ExecutionResult(data if survives else None, failed.errors)
+
+    async def _run_in_order(self, selection: Selection, data: dict[str, Any]) -> ExecutionResult:
+        failed = failures.Failures(self.concrete)
+        for step in selection.steps:
+            self.jobs.append((step, [self._root], [data]))
+            try:
+                await self._drain()
+            except LimitExceeded as error:
+                # The earlier mutations have happened, so the caller must get their results.
+                data[step.key] = None
+                error.path = [step.key]
+                kept = None if step is selection.steps[0] else data
+                return ExecutionResult(kept, [*failed.errors, error.with_traceback(None)])
+            if self.failed and not failed.settle(step, data):
+                return ExecutionResult(None, failed.errors)
+            self.failed = False
+        return ExecutionResult(data, failed.errors or None)
+
+    async def _drain(self) -> None:
+        jobs = self.jobs
+        wave: _Wave = []
+        try:
+            while jobs:
+                room = MOST_PARENTS
+                while jobs and len(jobs[0][1]) <= room and len(wave) < _MOST_CALLS:
+                    step, parents, objects = jobs.popleft()
+                    result = self._call(step, parents)
+                    if type(result) is not list and hasattr(result, "__await__"):
+                        wave.append((step, objects, result))
+                        room -= len(parents)
+                        continue
+                    self._accept(step, result, objects)
+                    if self.bytes_left < self._pause_at:
+                        await self._pause()
+                if len(wave) > 1:
+                    _start(wave)
+                while wave:
+                    step, objects, awaitable = wave.pop()
+                    try:
+                        result = await awaitable
+                    except Exception as error:
+                        result = error
+                    self._accept(step, result, objects)
+                    if self.bytes_left < self._pause_at:
+                        await self._pause()
+        except BaseException:
+            jobs.clear()
+            await _abandon(wave)
+            raise
+
+    async def _pause(self) -> None:
+        """Let other requests run."""
+        await asyncio.sleep(0)
+        self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
+
+    def _call(self, step: Step, parents: Rows) -> Any:
+        """What the step's resolver returns or raises."""
+        try:
+            if step.arguments is None:
+                arguments = {}
+            elif step.arguments.is_mixed:
+                arguments = self._mixed_arguments(step.arguments)
+            else:
+                arguments = step.arguments.values(self._variables)
+            if step.is_root:
+                return step.resolve(self._context, **arguments)
+            if step.resolve is not None:
+                return step.resolve(parents, self._context, **arguments)
+            resolve = step.field.resolve or default_field_resolver
+            return columns.one_by_one(resolve, parents, self._info(step), arguments)
+        except Exception as error:
+            return error
+
+    def _accept(self, step: Step, result: Any, objects: Objects) -> None:
+        if step.is_root or isinstance(result, Exception):
+            result = [result] * len(objects)
+        elif type(result) is not list or len(result) != len(objects):
+            try:
+                result = columns.checked(list(result), len(objects))
+            except Exception as error:
+                result = [error] * len(objects)
+        self.store(step, result, objects)
+        # Keys were charged in advance, so a job that adds no bytes must still count as work.
+        self._pause_at += 8 * len(objects) + 64
+
+    def _mixed_arguments(self, arguments: Arguments) -> dict[str, Any]:
+        """Coerce a literal once, however many places its fragment is spread in."""
+        if arguments not in self._mixed:
+            try:
+                self._mixed[arguments] = arguments.values(self._variables)
+            except GraphQLError as error:
+                self._mixed[arguments] = error
+        values = self._mixed[arguments]
+        if isinstance(values, GraphQLError):
+            raise values.with_traceback(None)
+        return values
+
+    def _info(self, step: Step) -> GraphQLResolveInfo:
+        """For ordinary resolvers. One serves a whole column, so its path holds only the key."""
+        plan = self.plan
+        unsupported: Any = None
+        return GraphQLResolveInfo(
+            step.nodes[0].name.value,
+            step.nodes,
+            step.field.type,
+            step.parent,
+            Path(None, step.key, step.parent.name),
+            plan.schema,
+            plan.fragments,
+            self._root,
+            plan.operation,
+            self._variables.with_sources(),
+            self._context,
+            isawaitable,
+            abort_signal=None,
+            async_helpers=unsupported,
+        )
+
+
+def _start(wave: _Wave) -> None:
+    """Set a wave running, and order it for `pop`. Its first member is awaited in the caller's task."""
+    for index in range(1, len(wave)):
+        step, objects, awaitable = wave[index]
+        wave[index] = step, objects, asyncio.ensure_future(awaitable)
+    wave.reverse()
+
+
+async def _abandon(wave: _Wave) -> None:
+    """Stop what is left of a wave and wait for it, so that no work outlives its request."""
+    futures = []
+    for _, _, awaitable in wave:
+        if isinstance(awaitable, CoroutineType):
+            awaitable.close()
+        elif asyncio.isfuture(awaitable):
+            awaitable.cancel()
+            futures.append(awaitable)
+    if futures:
+        await asyncio.gather(*futures, return_exceptions=True)

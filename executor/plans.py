@@ -1,0 +1,208 @@
+"""Plans: which fields to resolve for an object of a given type at a given place in a document.
+
+A plan grows only where data reaches it, and places that select the same nodes share one
+`Selection`, so neither fragments nor interfaces multiply it.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from graphql import (
+    BooleanValueNode,
+    DirectiveNode,
+    FieldNode,
+    FragmentDefinitionNode,
+    FragmentSpreadNode,
+    GraphQLError,
+    GraphQLField,
+    GraphQLObjectType,
+    GraphQLSchema,
+    InlineFragmentNode,
+    NamedTypeNode,
+    OperationDefinitionNode,
+    SelectionSetNode,
+    VariableNode,
+    is_abstract_type,
+)
+
+from . import arguments, columns, fields, shapes
+
+# Memory kept, measured with tracemalloc and rounded up.
+_PLAN_BYTES = 1_000
+_SELECTION_BYTES = 900
+_STEP_BYTES = 900
+_NODE_BYTES = 32
+
+# Quotes, colon and comma around a key, and the quotes or digits of a short value.
+_ENTRY_BYTES = 6
+_SHAPE = "column-shape"
+
+
+class Step:
+    """One key of an object in the answer."""
+
+    __slots__ = ("arguments", "field", "is_root", "key", "nodes", "parent", "resolve", "selections", "shape")
+
+    def __init__(
+        self,
+        key: str,
+        nodes: list[FieldNode],
+        parent: GraphQLObjectType,
+        field: GraphQLField,
+        given: arguments.Arguments | None,
+    ) -> None:
+        self.key = key
+        self.nodes = nodes
+        self.parent = parent
+        self.field = field
+        self.arguments = given
+        self.selections: dict[str, Selection] = {}
+        if _SHAPE not in field.extensions:
+            field.extensions[_SHAPE] = shapes.Shape(field.type)
+        self.shape: shapes.Shape = field.extensions[_SHAPE]
+        # No column resolver means an ordinary one, as in introspection.
+        self.resolve: Any
+        self.resolve, self.is_root = field.extensions.get(fields.RESOLVER, (None, False))
+
+
+class Selection:
+    """The steps for objects of one type."""
+
+    __slots__ = ("plain", "resolved", "size", "steps", "template")
+
+    def __init__(self, template: dict[str, Any], steps: list[Step]) -> None:
+        # Every object starts as a copy of this: it fixes the order of keys and holds __typename.
+        self.template = template
+        self.steps = steps
+        self.size = 2 + sum(len(key) + len(value or "") + _ENTRY_BYTES for key, value in template.items())
+        self.plain: list[Step] = []
+        self.resolved: list[Step] = []
+        for step in steps:
+            is_plain = type(step.resolve) is columns.Key and step.shape.kind is shapes.LEAF
+            (self.plain if is_plain else self.resolved).append(step)
+
+
+class Plan:
+    """An operation under one choice of the variables that @skip and @include read."""
+
+    __slots__ = (
+        "_arguments",
+        "_grew",
+        "_root",
+        "_selections",
+        "_switches",
+        "fragments",
+        "operation",
+        "schema",
+    )
+
+    def __init__(
+        self,
+        schema: GraphQLSchema,
+        operation: OperationDefinitionNode,
+        fragments: dict[str, FragmentDefinitionNode],
+        switches: Mapping[str, Any],
+        grew: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self.schema = schema
+        self.operation = operation
+        self.fragments = fragments
+        self._switches = switches
+        self._grew = grew
+        self._root: Selection | None = None
+        # Keyed by identity: nodes hash by value, which takes as long as they are large.
+        self._selections: dict[tuple[Any, ...], Selection] = {}
+        self._arguments: dict[tuple[str, int], arguments.Arguments] = {}
+        grew(_PLAN_BYTES + 100 * len(switches))
+
+    def root(self) -> Selection:
+        if self._root is None:
+            kind = self.operation.operation
+            root_type = self.schema.get_root_type(kind)
+            if root_type is None:
+                raise GraphQLError(f"The schema has no {kind.value} type.", self.operation)
+            self._root = self._select(root_type, [self.operation.selection_set])
+        return self._root
+
+    def below(self, step: Step, kind: GraphQLObjectType) -> Selection:
+        """Plan the objects of one type under a step, for `step.selections`."""
+        sets = [node.selection_set for node in step.nodes if node.selection_set]
+        selection = step.selections[kind.name] = self._select(kind, sets)
+        return selection
+
+    def _select(self, kind: GraphQLObjectType, sets: list[SelectionSetNode]) -> Selection:
+        identity = (kind.name, *map(id, sets))
+        if identity in self._selections:
+            return self._selections[identity]
+        grouped: dict[str, list[FieldNode]] = {}
+        spread: set[str] = set()
+        for selection_set in sets:
+            self._collect(kind, selection_set, grouped, spread)
+        template: dict[str, Any] = dict.fromkeys(grouped)
+        steps = []
+        for key, nodes in grouped.items():
+            if nodes[0].name.value == "__typename":
+                template[key] = kind.name
+            else:
+                steps.append(self._step(kind, key, nodes))
+        selection = self._selections[identity] = Selection(template, steps)
+        merged = sum(map(len, grouped.values()))
+        self._grew(_SELECTION_BYTES + _STEP_BYTES * len(grouped) + _NODE_BYTES * merged)
+        return selection
+
+    def _step(self, kind: GraphQLObjectType, key: str, nodes: list[FieldNode]) -> Step:
+        node = nodes[0]
+        field = self.schema.get_field(kind, node.name.value)
+        if field is None:
+            raise GraphQLError(f"{kind.name} has no field '{node.name.value}'.", node)
+        identity = (kind.name, id(node))
+        if field.args and identity not in self._arguments:
+            self._arguments[identity] = arguments.Arguments(field, node)
+            # Coerced literals: at worst a dict for every few characters.
+            self._grew(
+                40 * sum(given.loc.end - given.loc.start for given in node.arguments or () if given.loc)
+            )
+        return Step(key, nodes, kind, field, self._arguments.get(identity))
+
+    def _collect(
+        self,
+        kind: GraphQLObjectType,
+        selection_set: SelectionSetNode,
+        grouped: dict[str, list[FieldNode]],
+        spread: set[str],
+    ) -> None:
+        for node in selection_set.selections:
+            if node.directives and not self._is_included(node.directives):
+                continue
+            if isinstance(node, FieldNode):
+                grouped.setdefault((node.alias or node.name).value, []).append(node)
+            elif isinstance(node, InlineFragmentNode):
+                if self._applies(node.type_condition, kind):
+                    self._collect(kind, node.selection_set, grouped, spread)
+            elif isinstance(node, FragmentSpreadNode) and node.name.value not in spread:
+                spread.add(node.name.value)
+                fragment = self.fragments[node.name.value]
+                if self._applies(fragment.type_condition, kind):
+                    self._collect(kind, fragment.selection_set, grouped, spread)
+
+    def _applies(self, condition: NamedTypeNode | None, kind: GraphQLObjectType) -> bool:
+        if condition is None or condition.name.value == kind.name:
+            return True
+        named = self.schema.get_type(condition.name.value)
+        return is_abstract_type(named) and self.schema.is_sub_type(named, kind)
+
+    def _is_included(self, directives: Iterable[DirectiveNode]) -> bool:
+        conditions = {directive.name.value: directive for directive in directives}
+        if "skip" in conditions and self._holds(conditions["skip"]):
+            return False
+        return "include" not in conditions or self._holds(conditions["include"])
+
+    def _holds(self, directive: DirectiveNode) -> bool:
+        (condition,) = (argument.value for argument in directive.arguments or ())
+        if isinstance(condition, BooleanValueNode):
+            return condition.value
+        # A nullable variable with a default passes validation here, and can still be given as null.
+        value = self._switches.get(condition.name.value) if isinstance(condition, VariableNode) else None
+        if value is None:
+            raise GraphQLError(f"Argument 'if' of @{directive.name.value} must not be null.", condition)
+        return value

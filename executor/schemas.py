@@ -1,0 +1,118 @@
+"""Building a Strawberry schema that runs on the planned executor and on graphql-core's alike."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from inspect import isawaitable
+from typing import Any
+
+import strawberry
+from graphql import (
+    ExecutionResult,
+    GraphQLArgument,
+    GraphQLField,
+    GraphQLInputField,
+    GraphQLInputObjectType,
+    GraphQLInterfaceType,
+    GraphQLObjectType,
+    GraphQLResolveInfo,
+    GraphQLUnionType,
+    Undefined,
+    get_named_type,
+    is_introspection_type,
+)
+from strawberry.schema.config import StrawberryConfig
+from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
+from strawberry.schema.schema_converter import GraphQLCoreConverter
+
+from . import columns, executions, fields, limits, plans, variables
+
+_DEFINITION = GraphQLCoreConverter.DEFINITION_BACKREF
+_UNLIMITED = limits.Limits(objects=sys.maxsize, answer_bytes=sys.maxsize)
+
+
+class PlannedExecutor(StrawberryGraphQLCoreExecutionContext):
+    """Runs `schema.execute` and `schema.subscribe`. Caches and limits are the Engine's alone."""
+
+    def execute_operation(self, serially: bool | None = None) -> Awaitable[ExecutionResult]:
+        values = self.variable_values
+        plan = plans.Plan(self.schema, self.operation, self.fragment_definitions, values.coerced)
+        given = variables.Variables(values.coerced, lambda: values.sources)
+        return executions.Execution(plan, given, _UNLIMITED, self.context_value, self.root_value).run()
+
+
+def build_schema(
+    *,
+    query: type,
+    mutation: type | None = None,
+    subscription: type | None = None,
+    types: Iterable[Any] = (),
+    scalar_map: Mapping[Any, Any] | None = None,
+) -> strawberry.Schema:
+    schema = strawberry.Schema(
+        query=query,
+        mutation=mutation,
+        subscription=subscription,
+        types=types,
+        config=StrawberryConfig(scalar_map=dict(scalar_map or {})),
+        execution_context_class=PlannedExecutor,
+    )
+    core = schema._schema
+    for named in core.type_map.values():
+        if isinstance(named, GraphQLInputObjectType):
+            _name_inputs(named.fields.values())
+        if isinstance(named, GraphQLInterfaceType | GraphQLUnionType):
+            named.resolve_type = lambda value, *_: value.type_name
+        if isinstance(named, GraphQLObjectType | GraphQLInterfaceType) and not is_introspection_type(named):
+            for field in named.fields.values():
+                _wire(field, streams=named is core.subscription_type)
+        if isinstance(named, GraphQLObjectType):
+            named.is_type_of = None
+    return schema
+
+
+def _name_inputs(inputs: Iterable[GraphQLArgument | GraphQLInputField]) -> None:
+    for value in inputs:
+        value.out_name = value.extensions[_DEFINITION].python_name
+        # `= None` says "optional". As a GraphQL default it would turn "omitted" into "null".
+        if value.default_value is None:
+            value.default_value = Undefined
+
+
+def _wire(field: GraphQLField, *, streams: bool) -> None:
+    definition = field.extensions[_DEFINITION]
+    resolver = definition.metadata.get(fields.RESOLVER)
+    if resolver is None and definition.base_resolver:
+        _check_ordinary(field, definition.python_name)
+        return
+    _name_inputs(field.args.values())
+    if resolver is None:
+        resolver = fields.Resolver(columns.Key(definition.python_name))
+    elif streams:
+        subscribe = field.extensions[fields.SOURCE] = resolver.function
+        field.subscribe = lambda _root, info, /, **arguments: subscribe(info.context, **arguments)
+        resolver = fields.Resolver(lambda events, _context, /, **_: events)
+    field.extensions[fields.RESOLVER] = resolver
+    field.resolve = _for_one_parent(resolver)
+
+
+def _check_ordinary(field: GraphQLField, name: str) -> None:
+    """Strawberry's own conversion looks for GraphQL names, and input objects here have Python ones."""
+    if any(isinstance(get_named_type(value.type), GraphQLInputObjectType) for value in field.args.values()):
+        raise TypeError(f"{name} takes an input object, so it must be a column_field or a root_field.")
+
+
+def _for_one_parent(resolver: fields.Resolver) -> Callable[..., Any]:
+    function, is_root = resolver
+
+    def resolve(parent: Any, info: GraphQLResolveInfo, /, **arguments: Any) -> Any:
+        if is_root:
+            return function(info.context, **arguments)
+        row = parent.row if isinstance(parent, fields.Typed) else parent
+        column = function([row], info.context, **arguments)
+        return _only_awaited(column) if isawaitable(column) else columns.checked(column, 1)[0]
+
+    return resolve
+
+
+async def _only_awaited(column: Awaitable[Any]) -> Any:
+    return columns.checked(await column, 1)[0]
