@@ -15,11 +15,11 @@ from . import failures, logs
 Answer = dict[str, Any]
 
 LIMITS = Limits(
-    max_depth=limits.MAX_DEPTH,
-    max_tokens=limits.MAX_TOKENS,
-    max_objects=limits.MAX_OBJECTS,
-    max_answer_bytes=limits.MAX_ANSWER_BYTES,
-    max_mutations=limits.MAX_MUTATIONS,
+    depth=limits.MAX_DEPTH,
+    tokens=limits.MAX_TOKENS,
+    objects=limits.MAX_OBJECTS,
+    answer_bytes=limits.MAX_ANSWER_BYTES,
+    mutations=limits.MAX_MUTATIONS,
 )
 
 

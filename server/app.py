@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..db import purge, turns
+from ..db import purge, recovery
 from ..db.database import Database
 from ..db.errors import Code, Refusal
 from . import failures, graphiql, http, logs, metrics, watchdog
@@ -55,7 +55,7 @@ class App(Starlette):
             self.endpoint = http.Endpoint(api, access, settings)
             self.sockets = Sockets(api, access, settings)
             async with watchdog.running(
-                leases=partial(turns.fail_lapsed, database),
+                leases=partial(recovery.fail_lapsed, database),
                 purge=partial(purge.step, database),
                 revocations=self.sockets.close_revoked,
                 gauges=self._sample,

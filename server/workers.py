@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 from prometheus_client import multiprocess
 
@@ -46,7 +47,7 @@ class Supervisor:
     def _request_stop(self, *_: object) -> None:
         self._stopping = True
 
-    def _start(self) -> Connection:
+    def _start(self) -> Any:
         # Spawned and not forked, so that a worker inherits no lock, thread or connection.
         context = multiprocessing.get_context("spawn")
         report, reporter = context.Pipe(duplex=False)
