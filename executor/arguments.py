@@ -1,5 +1,6 @@
 """A field's arguments, coerced as far as they can be without the variables."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from graphql import (
@@ -8,6 +9,7 @@ from graphql import (
     GraphQLNonNull,
     ListValueNode,
     ObjectValueNode,
+    StringValueNode,
     Undefined,
     ValueNode,
     VariableNode,
@@ -16,6 +18,9 @@ from graphql import (
 from graphql.utilities.coerce_input_value import coerce_default_value, coerce_input_literal
 
 from .variables import Variables
+
+# Memory kept for a coerced value, of which a dict is the largest.
+_VALUE_BYTES = 250
 
 
 class Arguments:
@@ -57,13 +62,26 @@ class Arguments:
                     return self._coerce(variables)  # which words the error
         return values
 
+    def size(self) -> int:
+        """Bytes of memory kept. A custom scalar may hold its own copy of a string."""
+        parts = [part for given in self._node.arguments or () for part in _parts(given.value)]
+        characters = sum(len(part.value) for part in parts if isinstance(part, StringValueNode))
+        return _VALUE_BYTES * (2 + len(parts)) + 4 * characters
+
     def _coerce(self, variables: Variables) -> dict[str, Any]:
         return get_argument_values(self._field, self._node, variables.with_sources())
 
 
+def _parts(literal: ValueNode) -> Iterator[ValueNode]:
+    pending = [literal]
+    while pending:
+        part = pending.pop()
+        yield part
+        if isinstance(part, ListValueNode):
+            pending.extend(part.values)
+        elif isinstance(part, ObjectValueNode):
+            pending.extend(field.value for field in part.fields)
+
+
 def _has_variable(literal: ValueNode) -> bool:
-    if isinstance(literal, ListValueNode):
-        return any(map(_has_variable, literal.values))
-    if isinstance(literal, ObjectValueNode):
-        return any(_has_variable(field.value) for field in literal.fields)
-    return isinstance(literal, VariableNode)
+    return any(isinstance(part, VariableNode) for part in _parts(literal))

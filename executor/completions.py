@@ -28,6 +28,7 @@ Job: TypeAlias = tuple[Step, Rows, Objects]
 MOST_PARENTS = 1_000
 # Above this, plain fields become jobs too, so that the event loop gets a turn between them.
 _MOST_BYTES_AT_ONCE = 200_000
+_ERROR_BYTES = 100
 
 _LISTS = frozenset({list, tuple})
 # The classes seen so far whose instances are neither null nor a failure.
@@ -35,15 +36,15 @@ _present: set[type] = set()
 
 
 class Completion:
-    __slots__ = ("_limits", "bytes_left", "concrete", "failed", "jobs", "objects_left", "plan")
+    __slots__ = ("bytes_left", "concrete", "failed", "jobs", "limits", "objects_left", "plan")
 
     def __init__(self, plan: Plan, limits: Limits) -> None:
         self.plan = plan
-        self._limits = limits
+        self.limits = limits
         self.bytes_left = limits.answer_bytes
         self.objects_left = limits.objects
         self.jobs: deque[Job] = deque()
-        self.failed = False
+        self.failed: set[Step] = set()
         # The selection of each object under an interface or union, by the object's id.
         self.concrete: dict[int, Selection] = {}
 
@@ -53,7 +54,7 @@ class Completion:
             target[key] = value
 
     def exceeded(self) -> LimitExceeded:
-        limits = self._limits
+        limits = self.limits
         limit = f"{limits.objects:,} objects" if self.objects_left < 0 else f"{limits.answer_bytes:,} bytes"
         return LimitExceeded(f"The answer would have more than {limit}. Ask for fewer rows or fields.")
 
@@ -80,7 +81,10 @@ class Completion:
 
     def _with_gaps(self, step: Step, shape: Shape, column: Sequence[Any]) -> Sequence[Any]:
         """Set nulls and failures aside, and complete the rest as one column."""
-        for kind in set(map(type, column)) - _present:
+        kinds = set(map(type, column))
+        if kinds == {NoneType} and not shape.required:
+            return column
+        for kind in kinds - _present:
             if kind is not NoneType and not issubclass(kind, Exception):
                 _present.add(kind)
         positions = [position for position, value in enumerate(column) if type(value) in _present]
@@ -89,11 +93,15 @@ class Completion:
             completed = self._irregular(step, shape, [column[position] for position in positions])
             for position, value in zip(positions, completed, strict=True):
                 results[position] = value
-        for value in results:
-            if isinstance(value, LimitExceeded):
-                raise value
-            if isinstance(value, Exception) or (value is None and shape.required):
-                self.failed = True
+        failures = [
+            value for value in results if isinstance(value, Exception) or (value is None and shape.required)
+        ]
+        for failure in failures:
+            if isinstance(failure, LimitExceeded):
+                raise failure
+        if failures:
+            self.failed.add(step)
+            self._spend(_ERROR_BYTES * len(failures))
         return results
 
     def _irregular(self, step: Step, shape: Shape, column: list[Any]) -> Sequence[Any]:
@@ -147,7 +155,7 @@ class Completion:
         try:
             selection = step.selections.get(kind.name) or self.plan.below(step, kind)
         except GraphQLError as error:
-            self.failed = True
+            self.failed.add(step)
             return [error] * count
         size = count * selection.size
         self.objects_left -= count

@@ -94,7 +94,9 @@ def _parse(text: str, limits: Limits) -> DocumentNode:
 
 def _classify(error: GraphQLError) -> GraphQLError:
     if error.message == "Validation aborted.":
-        return errors.LimitExceeded("The document has too many overlapping fields and fragments to validate.")
+        return errors.LimitExceeded(
+            "The document is too complex to validate. Repeat fewer fields and fragments."
+        )
     # What follows a quote may be the client's own words.
     own_words = error.message.partition("'")[0]
     if any(words in own_words for words in _LIMIT_WORDS):

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable
-from inspect import isawaitable
 from types import CoroutineType
 from typing import Any
 
 from graphql import ExecutionResult, GraphQLError, GraphQLResolveInfo, OperationType, default_field_resolver
-from graphql.pyutils import Path
+from graphql.pyutils import Path, is_awaitable
 
 from . import columns, failures
 from .arguments import Arguments
@@ -28,13 +27,14 @@ _Wave = list[tuple[Step, Objects, Awaitable[Any]]]
 
 
 class Execution(Completion):
-    __slots__ = ("_context", "_mixed", "_pause_at", "_root", "_variables")
+    __slots__ = ("_context", "_mixed", "_ordinary_calls", "_pause_at", "_root", "_variables")
 
     def __init__(self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any) -> None:
         Completion.__init__(self, plan, limits)
         self._variables = variables
         self._context = context
         self._root = root
+        self._ordinary_calls = 0
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
         self._mixed: dict[Arguments, dict[str, Any] | GraphQLError] = {}
 
@@ -56,12 +56,12 @@ class Execution(Completion):
             return ExecutionResult(None, [error.with_traceback(None)])
         if not self.failed:
             return ExecutionResult(data)
-        failed = failures.Failures(self.concrete)
+        failed = failures.Failures(self.failed, self.concrete, [])
         survives = all(failed.settle(step, data) for step in selection.steps)
         return ExecutionResult(data if survives else None, failed.errors)
 
     async def _run_in_order(self, selection: Selection, data: dict[str, Any]) -> ExecutionResult:
-        failed = failures.Failures(self.concrete)
+        errors: list[GraphQLError] = []
         for step in selection.steps:
             self.jobs.append((step, [self._root], [data]))
             try:
@@ -71,11 +71,11 @@ class Execution(Completion):
                 data[step.key] = None
                 error.path = [step.key]
                 kept = None if step is selection.steps[0] else data
-                return ExecutionResult(kept, [*failed.errors, error.with_traceback(None)])
-            if self.failed and not failed.settle(step, data):
-                return ExecutionResult(None, failed.errors)
-            self.failed = False
-        return ExecutionResult(data, failed.errors or None)
+                return ExecutionResult(kept, [*errors, error.with_traceback(None)])
+            if self.failed and not failures.Failures(self.failed, self.concrete, errors).settle(step, data):
+                return ExecutionResult(None, errors)
+            self.failed.clear()
+        return ExecutionResult(data, errors or None)
 
     async def _drain(self) -> None:
         jobs = self.jobs
@@ -127,10 +127,18 @@ class Execution(Completion):
                 return step.resolve(self._context, **arguments)
             if step.resolve is not None:
                 return step.resolve(parents, self._context, **arguments)
-            resolve = step.field.resolve or default_field_resolver
-            return columns.one_by_one(resolve, parents, self._info(step), arguments)
+            return self._call_ordinary(step, parents, arguments)
         except Exception as error:
             return error
+
+    def _call_ordinary(self, step: Step, parents: Rows, arguments: dict[str, Any]) -> Any:
+        # A call for each value costs about what an object does elsewhere, so it has the same limit.
+        self._ordinary_calls += len(parents)
+        if self._ordinary_calls > self.limits.objects:
+            most = self.limits.objects
+            raise LimitExceeded(f"The answer would have more than {most:,} values of introspection.")
+        resolve = step.field.resolve or default_field_resolver
+        return columns.one_by_one(resolve, parents, self._info(step), arguments)
 
     def _accept(self, step: Step, result: Any, objects: Objects) -> None:
         if step.is_root or isinstance(result, Exception):
@@ -172,7 +180,7 @@ class Execution(Completion):
             plan.operation,
             self._variables.with_sources(),
             self._context,
-            isawaitable,
+            is_awaitable,
             abort_signal=None,
             async_helpers=unsupported,
         )

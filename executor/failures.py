@@ -5,7 +5,7 @@ from typing import Any
 
 from graphql import GraphQLError, SourceLocation
 
-from . import errors
+from .errors import shorten
 from .plans import Selection, Step
 from .shapes import LEAF, LIST, Shape
 
@@ -17,9 +17,13 @@ _Path = tuple[str | int, ...]
 
 
 class Failures:
-    def __init__(self, concrete: Mapping[int, Selection]) -> None:
+    def __init__(
+        self, failed: set[Step], concrete: Mapping[int, Selection], errors: list[GraphQLError]
+    ) -> None:
+        self._failed = failed
+        self._suspects: dict[Selection, list[Step]] = {}
         self._concrete = concrete
-        self.errors: list[GraphQLError] = []
+        self.errors = errors
 
     def settle(self, step: Step, parent: dict[str, Any], path: _Path = ()) -> bool:
         """Settle one key of an object. False means that the object itself must become null."""
@@ -43,15 +47,21 @@ class Failures:
                     return None
             return value
         selection = step.selections.get(shape.type.name) or self._concrete[id(value)]
-        return value if all(self.settle(child, value, path) for child in selection.steps) else None
+        return value if all(self.settle(child, value, path) for child in self._suspect(selection)) else None
+
+    def _suspect(self, selection: Selection) -> list[Step]:
+        """The steps that failed somewhere or have objects below them. The others need no visit."""
+        if selection not in self._suspects:
+            self._suspects[selection] = [
+                step for step in selection.steps if step in self._failed or step.selections
+            ]
+        return self._suspects[selection]
 
 
 def locate(cause: Exception, step: Step, path: _Path) -> GraphQLError:
-    error = GraphQLError(
-        errors.shorten(str(getattr(cause, "message", cause))), path=path, original_error=cause
-    )
+    error = GraphQLError(shorten(str(getattr(cause, "message", cause))), path=path, original_error=cause)
     # Given the nodes, GraphQLError would search the document for each line. The tokens know theirs.
-    error.nodes = (isinstance(cause, GraphQLError) and cause.nodes) or step.nodes[:_MOST_LOCATIONS]
+    error.nodes = (isinstance(cause, GraphQLError) and cause.nodes) or [*step.nodes[:_MOST_LOCATIONS]]
     tokens = [node.loc.start_token for node in error.nodes if node.loc]
     error.locations = [SourceLocation(token.line, token.column) for token in tokens]
     return error

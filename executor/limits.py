@@ -24,7 +24,7 @@ class Limits:
     """Root fields of one mutation."""
 
     objects: int = 100_000
-    """Objects in an answer."""
+    """Objects in an answer. Values from ordinary resolvers, as in introspection, have the same limit."""
 
     answer_bytes: int = 16 * 1024 * 1024
     """Size of an answer as JSON, estimated while it is built: a character counts as one byte."""

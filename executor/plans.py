@@ -25,7 +25,8 @@ from graphql import (
     is_abstract_type,
 )
 
-from . import arguments, columns, fields, shapes
+from . import columns, fields, shapes
+from .arguments import Arguments
 
 # Memory kept, measured with tracemalloc and rounded up.
 _PLAN_BYTES = 1_000
@@ -49,7 +50,7 @@ class Step:
         nodes: list[FieldNode],
         parent: GraphQLObjectType,
         field: GraphQLField,
-        given: arguments.Arguments | None,
+        given: Arguments | None,
     ) -> None:
         self.key = key
         self.nodes = nodes
@@ -112,7 +113,7 @@ class Plan:
         self._root: Selection | None = None
         # Keyed by identity: nodes hash by value, which takes as long as they are large.
         self._selections: dict[tuple[Any, ...], Selection] = {}
-        self._arguments: dict[tuple[str, int], arguments.Arguments] = {}
+        self._arguments: dict[tuple[str, int], Arguments] = {}
         grew(_PLAN_BYTES + 100 * len(switches))
 
     def root(self) -> Selection:
@@ -157,11 +158,8 @@ class Plan:
             raise GraphQLError(f"{kind.name} has no field '{node.name.value}'.", node)
         identity = (kind.name, id(node))
         if field.args and identity not in self._arguments:
-            self._arguments[identity] = arguments.Arguments(field, node)
-            # Coerced literals: at worst a dict for every few characters.
-            self._grew(
-                40 * sum(given.loc.end - given.loc.start for given in node.arguments or () if given.loc)
-            )
+            self._arguments[identity] = Arguments(field, node)
+            self._grew(self._arguments[identity].size())
         return Step(key, nodes, kind, field, self._arguments.get(identity))
 
     def _collect(
