@@ -1,6 +1,7 @@
-"""Users' text, made safe to print."""
+"""Text and times as the commands print them."""
 
 import re
+from datetime import UTC, datetime
 
 # Controls start escape sequences, the marks reorder or break a line, and a lone surrogate cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,3 +13,7 @@ def plain(text: str) -> str:
     Brackets are left alone: give the result to rich as a `Text`, or to a console without markup.
     """
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

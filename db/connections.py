@@ -1,4 +1,4 @@
-"""The one place that turns a database URL into a connection, for asyncpg and for PostgreSQL's own programs."""
+"""The one place that turns a database URL into a connection, for asyncpg and for PostgreSQL's programs."""
 
 import os
 import socket

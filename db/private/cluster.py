@@ -1,4 +1,4 @@
-"""Share one private PostgreSQL among all commands: the first to come starts it, the last to leave stops it."""
+"""One private PostgreSQL for all commands: the first to come starts it, and the last to leave stops it."""
 
 import os
 import re
@@ -123,7 +123,7 @@ def _initialise(home: Home, folder: Path) -> None:
         options = [f"--username={USER}", "--auth=trust", "--encoding=UTF8", "--locale=C", "--data-checksums"]
         result = home.account.run([folder / "initdb", *options, path / draft.name], pass_fds=descriptors)
     if result.returncode:
-        raise _failure("could not be created", home, result.stderr)
+        raise _failure(home, "could not be created", result.stderr)
     with (draft / "postgresql.conf").open("a") as configuration:
         configuration.write(_CONFIGURATION)
     draft.rename(home.data)
@@ -142,11 +142,14 @@ def _wait_until_ready(home: Home) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not home.is_ready():
         if _is_free(home, "keeper.lock") or time.monotonic() > deadline:
-            raise _failure("did not start", home, home.log.read_text(errors="replace"))
+            raise _failure(
+                home, f"did not start (see {home.log.name} there)", home.log.read_text(errors="replace")
+            )
         time.sleep(_POLL_SECONDS)
 
 
-def _failure(what: str, home: Home, output: str) -> Refusal:
+def _failure(home: Home, what: str, output: str) -> Refusal:
+    output = re.sub(r"/proc/self/fd/\d+/", "", output)
     causes = re.findall(r"(?:FATAL|PANIC|error):\s+(.+)", output) or output.splitlines()[-1:]
     cause = "; ".join(dict.fromkeys(causes[-2:])).rstrip(".") or "it gave no reason"
     return Refusal(Code.UNAVAILABLE, f"The private PostgreSQL in {home.path} {what}: {cause}.")

@@ -15,6 +15,8 @@ from .account import Account, is_root
 
 USER = "runroster"
 PORT = 5432
+# Relative to the data, which is the server's working folder, so no length or character of the path matters.
+SERVER_SOCKET_FOLDER = "../socket"
 _SOCKET_FILE = f".s.PGSQL.{PORT}"
 # sun_path holds 104 bytes on macOS and 108 on Linux.
 _LONGEST_SOCKET_PATH = 100
@@ -38,7 +40,7 @@ class Home:
         return cls(path)
 
     def open(self, name: str) -> IO[bytes]:
-        """Open a lock or the log. Root must not follow a link that the account left here."""
+        """Open a file to append to. Root must not follow a link that the account left here."""
         descriptor = os.open(self.path / name, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         self.account.own(self.path / name)
         return open(descriptor, "ab")
@@ -87,7 +89,7 @@ class Home:
             self.socket.unlink(missing_ok=True)
 
     def listening_server(self) -> tuple[int, str] | None:
-        """The postmaster's id and status. Its pid file outlives a crash, so the socket has to vouch for it."""
+        """The postmaster's id and status. Its pid file outlives a crash, so the socket must vouch for it."""
         try:
             with socket.socket(socket.AF_UNIX) as probe:
                 probe.settimeout(1)
@@ -96,6 +98,21 @@ class Home:
             return int(lines[0]), lines[-1].strip().decode(errors="replace")
         except (OSError, IndexError):
             return None
+
+    def inherit_pid_file(self) -> None:
+        """Put the caller's id in a killed server's pid file.
+
+        In a container the old id may be a zombie's, or reused, and PostgreSQL would never start again. It
+        does pass over its own parent's id, and still checks that nothing uses the old shared memory.
+        """
+        with suppress(FileNotFoundError):
+            _, _, rest = (self.data / "postmaster.pid").read_bytes().partition(b"\n")
+            # Otherwise someone started that server by hand.
+            if SERVER_SOCKET_FOLDER.encode() in rest.splitlines():
+                with self.open("data/postmaster.pid") as file:
+                    file.truncate(0)
+                    file.write(b"%d\n%s" % (os.getpid(), rest))
+                (self.socket / f"{_SOCKET_FILE}.lock").unlink()
 
     def is_ready(self) -> bool:
         server = self.listening_server()

@@ -12,7 +12,7 @@ import rattler
 from . import locks
 
 
-async def install(spec: str, prefix: Path) -> None:
+def install(spec: str, prefix: Path) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     marker = prefix / "installed"
     with open(prefix.parent / "install.lock", "ab") as lock:
@@ -22,19 +22,20 @@ async def install(spec: str, prefix: Path) -> None:
         # The programs remember their folder, so they cannot be unpacked aside and then moved into place.
         shutil.rmtree(prefix, ignore_errors=True)
         with TemporaryDirectory(dir=prefix.parent) as downloads:
-            records = await rattler.solve(
-                ["conda-forge"],
-                [spec],
-                gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(records, prefix, cache_dir=Path(downloads, "packages"), show_progress=False)
+            asyncio.run(_fetch(spec, prefix, Path(downloads)))
         marker.touch()
+
+
+async def _fetch(spec: str, prefix: Path, downloads: Path) -> None:
+    gateway = rattler.Gateway(cache_dir=downloads / "index")
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=machine)
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
 
 if __name__ == "__main__":
     try:
-        asyncio.run(install(sys.argv[1], Path(sys.argv[2])))
+        install(sys.argv[1], Path(sys.argv[2]))
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)

@@ -11,11 +11,16 @@ import threading
 from pathlib import Path
 
 from . import locks
-from .home import PORT, Home
+from .home import PORT, SERVER_SOCKET_FOLDER, Home
 
 _POLL_SECONDS = 0.2
 # On the command line, where no configuration file overrides them.
-_SETTINGS = ("listen_addresses=", "unix_socket_directories=../socket", f"port={PORT}", "fsync=on")
+_SETTINGS = (
+    "listen_addresses=",
+    f"unix_socket_directories={SERVER_SOCKET_FOLDER}",
+    f"port={PORT}",
+    "fsync=on",
+)
 
 
 def keep(home: Home, programs: Path) -> None:
@@ -39,6 +44,7 @@ def keep(home: Home, programs: Path) -> None:
 
 def _serve(home: Home, programs: Path, unused: threading.Event) -> bool:
     """Run one postmaster until it dies or is not needed. Returns whether it was ever ready."""
+    home.inherit_pid_file()
     with home.reachable() as (path, descriptors):
         command = [programs / "postgres", "-D", path / "data", *(f"--{setting}" for setting in _SETTINGS)]
         server = home.account.start(command, pass_fds=descriptors)

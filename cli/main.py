@@ -1,0 +1,196 @@
+"""The commands and their help. Each imports its code only when it runs, so that `--help` comes at once."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..db.errors import Refusal
+from . import graphiql
+from .terminal import plain
+
+_EPILOG = """\b
+Environment:
+  RUNROSTER_DATABASE_URL  A PostgreSQL 15 or newer to use.
+  RUNROSTER_DATA_DIR      Without one, where to keep a private PostgreSQL.
+
+To try it out, run `runroster demo` and then `runroster serve`."""
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+
+
+@contextmanager
+def _failures_as_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except click.UsageError as error:
+        problem = " ".join(error.format_message().split())
+        hint = f" (see `{error.ctx.command_path} --help`)" if error.ctx else ""
+        raise click.ClickException(plain(problem + hint)) from error
+    except Refusal as refusal:
+        raise click.ClickException(plain(refusal.message)) from refusal
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else error.strerror or str(error)
+        raise click.ClickException(plain(message)) from error
+
+
+class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _failures_as_one_line():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _failures_as_one_line():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "runroster",
+    cls=_Commands,
+    commands=[graphiql.graphiql_assets],
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="runroster")
+def main() -> None:
+    """The system of record for teams of agents: which Run owns which Session."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 picks a free port.")
+@click.option("--workers", default=1, type=click.IntRange(1, 256), help="How many processes serve.")
+def serve(host: str, port: int, workers: int) -> None:
+    """Serve the GraphQL API and GraphiQL.
+
+    Migrates the database first. The first start prints an admin token, and a link that signs in with it.
+    """
+    from . import serving
+
+    serving.serve(host, port, workers)
+
+
+@main.group()
+def token() -> None:
+    """Create, list and revoke access tokens."""
+
+
+@token.command("create")
+@click.argument("name")
+@click.option("--role", required=True, metavar="ROLE", help="reader, user, coordinator or admin.")
+def create_token(name: str, role: str) -> None:
+    """Create a token and print it. It cannot be shown again.
+
+    NAME stands for its holder in Events.
+
+    \b
+    reader       may query and subscribe
+    user         may also message, pause, resume, cancel and decide USER approvals
+    coordinator  may do all but deletion, legacy repair and USER approvals
+    admin        may do everything
+    """
+    from . import tokens
+
+    tokens.create(name, role)
+
+
+@token.command("list")
+@_json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    from . import tokens
+
+    tokens.show(as_json)
+
+
+@token.command("revoke")
+@click.argument("name")
+def revoke_token(name: str) -> None:
+    """Revoke the token called NAME, on every server."""
+    from . import tokens
+
+    tokens.revoke(name)
+
+
+@main.command()
+def migrate() -> None:
+    """Create or upgrade the database's tables."""
+    from . import maintenance
+
+    maintenance.migrate()
+
+
+@main.command()
+def schema() -> None:
+    """Print the GraphQL schema as SDL."""
+    from ..schema.root import schema
+
+    click.echo(schema.as_str().encode())
+
+
+@main.command()
+@click.argument("conversation_id", default="demo")
+def demo(conversation_id: str) -> None:
+    """Record a sample Conversation of four Runs.
+
+    Its id is `demo` unless you give another. Running this again changes nothing.
+    """
+    from . import demo
+
+    demo.record(conversation_id)
+
+
+@main.command()
+@click.argument("conversation_id")
+@_json_option
+def timeline(conversation_id: str, as_json: bool) -> None:
+    """Draw a Conversation's Runs, oldest first.
+
+    Each comes with its status, duration, lineage and workers.
+    """
+    from . import timeline
+
+    timeline.show(conversation_id, as_json)
+
+
+@main.command()
+@click.argument("session_id")
+@click.option("--selected-run", metavar="RUN_ID", help="For a root Session, the Run that is being looked at.")
+@_json_option
+def owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
+    """Say which Run owns a Session, and by which step."""
+    from . import owner
+
+    owner.show(session_id, selected_run, as_json)
+
+
+@main.command()
+@_file_argument
+@click.option("--replace", is_flag=True, help="Overwrite FILE if it exists.")
+def backup(file: Path, replace: bool) -> None:
+    """Write a consistent backup to FILE, also while serving."""
+    from . import maintenance
+
+    maintenance.backup(file, replace)
+
+
+@main.command()
+@_file_argument
+@click.option("--replace", is_flag=True, help="Discard the Conversations and tokens that the database holds.")
+def restore(file: Path, replace: bool) -> None:
+    """Load the backup in FILE, all or nothing.
+
+    Refuses a database that holds any data, unless told to replace it.
+    """
+    from . import maintenance
+
+    maintenance.restore(file, replace)

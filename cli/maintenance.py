@@ -1,0 +1,55 @@
+"""`runroster migrate`, `backup` and `restore`."""
+
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from ..db.errors import Code, Refusal
+from ..migrations import backups, runner
+from .environment import unmigrated_url
+from .terminal import plain
+
+
+def migrate() -> None:
+    with unmigrated_url() as url:
+        changed = asyncio.run(runner.migrate(url))
+    click.echo("Migrated the database." if changed else "The database is up to date.")
+
+
+def backup(file: Path, replace: bool) -> None:
+    """The database is not migrated first: a backup is what one takes before an upgrade."""
+    target = file.expanduser().resolve()
+    _check_target(target, replace)
+    # Readable by its owner alone, and under its real name only once it is whole.
+    with (
+        tempfile.TemporaryDirectory(prefix=".runroster-", dir=target.parent) as folder,
+        unmigrated_url() as url,
+    ):
+        draft = Path(folder, "backup")
+        draft.touch(mode=0o600)
+        backups.dump(url, draft)
+        _check_target(target, replace)
+        draft.replace(target)
+    click.echo(f"Wrote {plain(str(file))} ({target.stat().st_size:,} bytes).")
+
+
+def _check_target(target: Path, replace: bool) -> None:
+    if not os.access(target.parent, os.W_OK):
+        raise Refusal(Code.INVALID_INPUT, f"The folder {target.parent} does not exist or is not writable.")
+    if target.exists() and not target.is_file():
+        raise Refusal(Code.INVALID_INPUT, f"{target} is not an ordinary file. Choose another name.")
+    if target.exists() and not replace:
+        raise Refusal(Code.INVALID_INPUT, f"{target} exists. Choose another name, or pass --replace.")
+
+
+def restore(file: Path, replace: bool) -> None:
+    source = file.expanduser().resolve()
+    if not source.is_file():
+        raise Refusal(Code.NOT_FOUND, f"There is no file {file}.")
+    with unmigrated_url() as url:
+        backups.restore(url, source, replace=replace)
+        asyncio.run(runner.migrate(url))
+    click.echo(f"Restored {plain(str(file))}.")

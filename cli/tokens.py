@@ -1,0 +1,56 @@
+"""`runroster token`."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from datetime import UTC
+from typing import TypeVar
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..db import errors, tokens
+from ..db.database import Database
+from ..resolvers import inputs
+from .environment import database_url
+from .terminal import moment, plain
+
+T = TypeVar("T")
+
+
+def create(name: str, role: str) -> None:
+    inputs.identifier(name, "NAME")
+    if role.lower() not in tokens.ROLES:
+        raise errors.invalid("--role", f"must be one of {', '.join(tokens.ROLES)}")
+    click.echo(_run(lambda database: tokens.create(database, name, role.lower())))
+
+
+def revoke(name: str) -> None:
+    inputs.identifier(name, "NAME")
+    _run(lambda database: tokens.revoke(database, name))
+    click.echo(f"Revoked {plain(name)}.")
+
+
+def show(as_json: bool) -> None:
+    rows = _run(tokens.listing)
+    if as_json:
+        listed = [dict(zip(("name", "role", "createdAt", "revokedAt"), row, strict=True)) for row in rows]
+        click.echo(json.dumps(listed, indent=2, default=lambda time: time.astimezone(UTC).isoformat()))
+    elif not rows:
+        click.echo("There are no tokens. Make one with: runroster token create NAME --role ROLE")
+    else:
+        table = Table(Column("Name", overflow="fold"), "Role", "Created", "Revoked", box=None, pad_edge=False)
+        for name, role, created_at, revoked_at in rows:
+            table.add_row(Text(plain(name)), role, moment(created_at), revoked_at and moment(revoked_at))
+        Console().print(table)
+
+
+def _run(work: Callable[[Database], Awaitable[T]]) -> T:
+    async def on(url: str) -> T:
+        async with Database.open(url) as database:
+            return await work(database)
+
+    with database_url() as url:
+        return asyncio.run(on(url))

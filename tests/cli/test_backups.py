@@ -1,0 +1,172 @@
+"""`runroster backup` and `restore`."""
+
+import asyncio
+import json
+import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import pytest
+
+from runroster.db import connections
+from support.commands import Commands, until
+
+WRITE = """mutation($run: String!, $worker: String!) {
+  createRun(input: {conversationId: "load", runId: $run, workers: [{sessionId: $worker, memberId: "w"}]}) { changed }
+  cancelRun(input: {runId: $run}) { changed }
+}"""
+DEMO = """{ conversation(conversationId: "demo") {
+  events(last: 100) { nodes { sequence kind createdAt details } }
+  runs { nodes {
+    id status completedAt view { phase blockers }
+    sessions { nodes { sessionId ownership { source run { runId } } } }
+    turns { nodes { turnId status } } tasks { nodes { taskId status output } }
+    messages { nodes { text readAt } } approvals { nodes { status } }
+  } }
+} }"""
+
+
+def sql(url, statement):
+    async def run():
+        connection = await connections.connect(url)
+        try:
+            return await connection.fetchval(statement)
+        finally:
+            await connection.close()
+
+    return asyncio.run(run())
+
+
+def token_names(runroster):
+    return [token["name"] for token in json.loads(runroster.output("token", "list", "--json"))]
+
+
+def runs_of(runroster):
+    return json.loads(runroster.output("timeline", "load", "--json"))["runs"]
+
+
+@pytest.fixture
+def backup(runroster, tmp_path):
+    """A backup with the token `old`, of a database that has since got the token `new`."""
+    file = tmp_path / "my backup é.dump"
+    runroster.output("token", "create", "old", "--role", "reader")
+    runroster.output("backup", file)
+    runroster.output("token", "create", "new", "--role", "reader")
+    return file
+
+
+def test_a_backup_taken_under_load_restores_to_the_same_answers(tmp_path):
+    source, target = Commands(data_dir=tmp_path / "source"), Commands(data_dir=tmp_path / "target")
+    done, acknowledged = threading.Event(), []
+
+    def write():
+        for number in count(1):
+            assert (
+                "errors" not in server.post(server.token, WRITE, run=f"r{number}", worker=f"w{number}").json()
+            )
+            acknowledged.append(number)
+            if done.is_set():
+                return
+
+    with source.serving() as server, ThreadPoolExecutor() as threads:
+        source.output("demo")
+        server.post(
+            server.token, 'mutation { createConversation(input: {conversationId: "load"}) { changed } }'
+        )
+        writer = threads.submit(write)
+        try:
+            before = until(lambda: len(acknowledged) >= 5 and len(acknowledged))
+            source.output("backup", tmp_path / "backup")
+        finally:
+            done.set()
+        writer.result()
+        demo, written = server.post(server.token, DEMO).json()["data"], runs_of(source)
+
+    target.output("restore", tmp_path / "backup")
+    with target.serving() as restored:
+        assert restored.post(server.token, DEMO).json() == {"data": demo}
+        runs = runs_of(target)
+        # The snapshot may fall between a Run's creation and its end.
+        ended = [run for run in runs if run["completedAt"]]
+        assert before <= len(ended) <= len(runs) <= len(ended) + 1
+        assert ended == written[: len(ended)]
+        counters = '{ conversation(conversationId: "load") { runCount latestRun { members { memberId } } } }'
+        assert restored.post(server.token, counters).json()["data"]["conversation"] == {
+            "runCount": len(runs),
+            "latestRun": {"members": [{"memberId": "coordinator"}, {"memberId": "w"}]},
+        }
+
+
+def test_a_restored_database_has_every_constraint_index_and_trigger(runroster, database_url, backup):
+    rules = """SELECT array_agg(rule ORDER BY rule) FROM (
+        SELECT indexname::text FROM pg_indexes WHERE schemaname = 'public'
+        UNION ALL SELECT conname FROM pg_constraint WHERE connamespace = 'public'::regnamespace
+        UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+        UNION ALL SELECT tgname FROM pg_trigger WHERE NOT tgisinternal) AS rules (rule)"""
+    migrated = sql(database_url, rules)
+    runroster.output("restore", backup, "--replace")
+    assert sql(database_url, rules) == migrated
+
+
+def test_a_backup_is_private_and_overwrites_no_file_unasked(runroster, backup):
+    first = backup.read_bytes()
+    assert runroster.failure("backup", backup) == f"{backup} exists. Choose another name, or pass --replace."
+    assert backup.read_bytes() == first
+    runroster.output("backup", backup, "--replace")
+    assert backup.read_bytes() != first
+    assert (stat.S_IMODE(backup.stat().st_mode), list(backup.parent.iterdir())) == (0o600, [backup])
+
+
+def test_a_failed_backup_leaves_no_file(empty_database_url, tmp_path):
+    assert "nothing to back up" in Commands(database_url=empty_database_url).failure(
+        "backup", tmp_path / "file"
+    )
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_restore_overwrites_data_only_when_asked(runroster, backup):
+    assert runroster.failure("restore", backup) == (
+        "Nothing was restored: the database already holds Conversations or tokens. Pass --replace to discard them."
+    )
+    assert token_names(runroster) == ["old", "new"]
+    runroster.output("restore", backup, "--replace")
+    assert token_names(runroster) == ["old"]
+
+
+def test_a_migrated_database_without_data_needs_no_replace(runroster, database_url, backup):
+    sql(database_url, "DELETE FROM agent_org_tokens")
+    runroster.output("restore", backup)
+    assert token_names(runroster) == ["old"]
+
+
+def test_a_damaged_backup_changes_nothing(runroster, backup):
+    whole = backup.read_bytes()
+    for content, cause in [
+        (whole[:-40], "is damaged"),
+        (whole[:900], "not a readable"),
+        (b"", "not a readable"),
+    ]:
+        backup.write_bytes(content)
+        assert cause in runroster.failure("restore", backup, "--replace")
+    assert token_names(runroster) == ["old", "new"]
+
+
+def test_a_backup_from_a_newer_runroster_changes_nothing(runroster, database_url, backup):
+    revision = sql(database_url, "SELECT version_num FROM agent_org_version")
+    sql(database_url, "UPDATE agent_org_version SET version_num = '9999'")
+    runroster.output("backup", backup, "--replace")
+    sql(database_url, f"UPDATE agent_org_version SET version_num = '{revision}'")
+    assert "from a newer Runroster" in runroster.failure("restore", backup, "--replace")
+    assert sql(database_url, "SELECT version_num FROM agent_org_version") == revision
+
+
+def test_another_applications_tables_are_neither_backed_up_nor_restored(runroster, database_url, tmp_path):
+    sql(database_url, 'CREATE TABLE "Their *orders" (id serial PRIMARY KEY, n int)')
+    sql(database_url, 'CREATE INDEX ON "Their *orders" (n)')
+    sql(database_url, "CREATE FUNCTION theirs() RETURNS int RETURN 7")
+    runroster.output("backup", tmp_path / "backup")
+    assert b"orders" not in (tmp_path / "backup").read_bytes()
+    sql(database_url, 'INSERT INTO "Their *orders" (n) VALUES (1)')
+    runroster.output("restore", tmp_path / "backup", "--replace")
+    assert sql(database_url, 'SELECT n + theirs() FROM "Their *orders"') == 8
