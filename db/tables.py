@@ -1,0 +1,228 @@
+"""The tables, as statements see them. Their constraints, indexes and triggers are in `migrations/versions`."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, DateTime, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy.dialects.postgresql import ARRAY
+
+schema = MetaData()
+
+Time = DateTime(timezone=True)
+Texts = ARRAY(Text)
+
+
+class Long(Text):
+    """Text that may be large. Rows carry it only while it is short: see `records`."""
+
+
+class LongList(ARRAY[str]):
+    """A list of ids that may be large, and is carried like `Long`."""
+
+    def __init__(self, item_type: Any = Text) -> None:
+        super().__init__(item_type)
+
+
+def _table(name: str, key: str, /, **columns: Any) -> Table:
+    """`key` names the primary key's columns."""
+    return Table(
+        f"agent_org_{name}",
+        schema,
+        *(Column(column, type_, primary_key=column in key.split()) for column, type_ in columns.items()),
+        implicit_returning=False,
+    )
+
+
+sessions = _table(
+    "sessions",
+    "session_id",
+    session_id=Text,
+    conversation_id=Text,
+    role=Text,
+    run_id=Text,
+    parent_session_id=Text,
+    parent_missing=Boolean,
+    ambiguous=Boolean,
+    agent_id=Text,
+    title=Long,
+    metadata=Long,
+    created_at=Time,
+    input_hash=LargeBinary,
+)
+
+conversations = _table(
+    "conversations",
+    "conversation_id",
+    conversation_id=Text,
+    title=Long,
+    labels=LongList,
+    metadata=Long,
+    created_at=Time,
+    last_run_number=Integer,
+    run_count=Integer,
+    last_event_sequence=Integer,
+    legacy_run_id=Text,
+    lost_runs=Boolean,
+    source_hash=LargeBinary,
+    input_hash=LargeBinary,
+)
+
+labels = _table(
+    "labels", "label created_at conversation_id", label=Text, created_at=Time, conversation_id=Text
+)
+
+runs = _table(
+    "runs",
+    "run_id",
+    run_id=Text,
+    conversation_id=Text,
+    number=Integer,
+    status=Text,
+    paused_by=Text,
+    approval_policy=Text,
+    continued_from_run_id=Text,
+    originating_message_id=Text,
+    created_at=Time,
+    updated_at=Time,
+    completed_at=Time,
+    goal=Long,
+    summary=Long,
+    end_reason=Long,
+    metadata=Long,
+    input_hash=LargeBinary,
+)
+
+mappings = _table(
+    "run_sessions",
+    "run_id session_id",
+    run_id=Text,
+    session_id=Text,
+    conversation_id=Text,
+    role=Text,
+    member_id=Text,
+    replaced=Boolean,
+    position=BigInteger,
+)
+
+turns = _table(
+    "turns",
+    "session_id turn_id",
+    session_id=Text,
+    turn_id=Text,
+    run_id=Text,
+    conversation_id=Text,
+    position=BigInteger,
+    status=Text,
+    created_at=Time,
+    started_at=Time,
+    finished_at=Time,
+    finished_by_holder=Boolean,
+    lease_seconds=Integer,
+    lease_expires_at=Time,
+    claim_id=Text,
+    attempt=Integer,
+    message_ids=Texts,
+    error=Long,
+    metadata=Long,
+    input_hash=LargeBinary,
+)
+
+messages = _table(
+    "messages",
+    "run_id message_id",
+    run_id=Text,
+    message_id=Text,
+    position=BigInteger,
+    sender=Text,
+    from_member_id=Text,
+    to_member_id=Text,
+    created_at=Time,
+    read_at=Time,
+    text=Long,
+    metadata=Long,
+    input_hash=LargeBinary,
+)
+
+mailboxes = _table(
+    "mailboxes", "run_id member_id", run_id=Text, member_id=Text, failed_wakes=Integer, due_at=Time
+)
+
+tasks = _table(
+    "tasks",
+    "run_id task_id",
+    run_id=Text,
+    task_id=Text,
+    position=BigInteger,
+    status=Text,
+    owner_member_id=Text,
+    blocked_by=LongList,
+    created_at=Time,
+    updated_at=Time,
+    subject=Long,
+    description=Long,
+    output=Long,
+    metadata=Long,
+    input_hash=LargeBinary,
+)
+
+approvals = _table(
+    "approvals",
+    "run_id approval_id",
+    run_id=Text,
+    approval_id=Text,
+    position=BigInteger,
+    member_id=Text,
+    task_id=Text,
+    status=Text,
+    created_at=Time,
+    decided_at=Time,
+    decided_by=Text,
+    title=Long,
+    content=Long,
+    feedback=Long,
+    metadata=Long,
+    input_hash=LargeBinary,
+)
+
+events = _table(
+    "events",
+    "conversation_id sequence",
+    conversation_id=Text,
+    sequence=Integer,
+    kind=Text,
+    created_at=Time,
+    actor=Text,
+    run_id=Text,
+    session_id=Text,
+    details=Long,
+)
+
+requests = _table(
+    "requests",
+    "conversation_id run_id request_id",
+    conversation_id=Text,
+    run_id=Text,
+    request_id=Text,
+    input_hash=LargeBinary,
+)
+
+deletions = _table("deletions", "", conversation_id=Text, run_id=Text)
+
+retired_ids = _table("retired_ids", "digest", digest=LargeBinary)
+
+anomalies = _table(
+    "anomalies",
+    "anomaly_id",
+    anomaly_id=Text,
+    position=BigInteger,
+    kind=Text,
+    conversation_id=Text,
+    run_ids=Texts,
+    session_ids=Texts,
+    explanation=Long,
+    resolved_at=Time,
+    resolved=Boolean,
+)
+
+tokens = _table(
+    "tokens", "secret_hash", secret_hash=LargeBinary, name=Text, role=Text, created_at=Time, revoked_at=Time
+)
