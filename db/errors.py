@@ -54,5 +54,9 @@ def invalid(field: str, problem: str) -> Refusal:
     return Refusal(Code.INVALID_INPUT, f"{field} {problem}.", field=field)
 
 
+def too_large(field: str, limit: str) -> Refusal:
+    return Refusal(Code.LIMIT_EXCEEDED, f"{field} is limited to {limit}.", field=field)
+
+
 def retired(noun: str, identifier: str) -> Refusal:
     return Refusal(Code.ID_RETIRED, f"The {noun} id {identifier!r} was deleted and is retired. Use a new id.")

@@ -1,0 +1,45 @@
+"""Mail for members who have unfinished work and nothing that would wake them, so that no Run stalls."""
+
+from sqlalchemy import exists, literal, or_, select, union
+
+from . import mailboxes, members, tables, tasks
+from .mailboxes import Notice
+from .statements import RUN_ID, Statement, param
+from .tables import approvals, runs
+from .writes import Write
+
+_task, _box = tables.tasks.c, tables.mailboxes.c
+_busy = union(
+    select(_task.owner_member_id.label("member_id")).where(
+        _task.run_id == RUN_ID, _task.owner_member_id.is_not(None), tasks.OPEN, tasks.OPEN_BLOCKERS.is_(None)
+    ),
+    select(literal(members.COORDINATOR)).where(
+        exists().where(runs.c.run_id == RUN_ID, runs.c.approval_policy == "COORDINATOR"),
+        exists().where(approvals.c.run_id == RUN_ID, approvals.c.status == "PENDING"),
+    ),
+).subquery("busy")
+_STALLED = Statement(
+    select(_busy.c.member_id)
+    .where(
+        or_(param("member_id").is_(None), _busy.c.member_id == param("member_id")),
+        ~exists().where(_box.run_id == RUN_ID, _box.member_id == _busy.c.member_id),
+    )
+    .order_by(_busy.c.member_id)
+)
+
+
+async def after_resume(write: Write, run_id: str) -> None:
+    await _remind(write, run_id, None, "RUN_RESUMED", "The Run was resumed, and you have unfinished work.")
+
+
+async def after_failed_turn(write: Write, run_id: str, member_id: str) -> None:
+    await _remind(
+        write, run_id, member_id, "TURN_FAILED", "Your last Turn failed, and you have unfinished work."
+    )
+
+
+async def _remind(write: Write, run_id: str, member_id: str | None, kind: str, text: str) -> None:
+    stalled = await write.all(_STALLED, run_id=run_id, member_id=member_id)
+    await mailboxes.notify(
+        write, run_id, [Notice(row["member_id"], text, {"notice": kind}) for row in stalled]
+    )

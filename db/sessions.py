@@ -1,0 +1,105 @@
+"""Sessions, and the rows that map them to a Run."""
+
+from typing import Any
+
+from sqlalchemy import LargeBinary, Text, func, insert, select
+
+from . import json_text, records
+from .errors import Code, Refusal, retired
+from .listings import Listing
+from .lookups import by
+from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, among, arrays, unnested
+from .tables import mappings, sessions
+from .writes import Write
+
+_s, _m = sessions.c, mappings.c
+
+BY_ID = by(select(*records.SESSION).where(records.SESSION_VISIBLE), _s.session_id)
+OF_RUN = Listing(
+    "Run.sessions",
+    select(*records.SESSION, _m.position).join_from(mappings, sessions, _s.session_id == _m.session_id),
+    (_m.position,),
+    parent=_m.run_id,
+)
+
+_NAMED = among(_s.session_id, "session_ids")
+# Whether any of the ids is in use, hidden rows included. If so, `DESCRIBE` tells more.
+TAKEN = select(func.count() > 0).where(_NAMED).scalar_subquery().label("taken")
+DESCRIBE = Statement(
+    select(_s.session_id, _s.role, _s.run_id, _s.input_hash, records.SESSION_VISIBLE.label("visible")).where(
+        _NAMED
+    )
+)
+
+_new = unnested(
+    "new",
+    session_id=Text,
+    role=Text,
+    member_id=Text,
+    parent_session_id=Text,
+    agent_id=Text,
+    title=Text,
+    metadata=Text,
+    input_hash=LargeBinary,
+)
+_OWN_COLUMNS = [name for name in _new.c.keys()[:-1] if name != "member_id"]
+INSERT_SESSIONS = insert(sessions).from_select(
+    ["conversation_id", "run_id", "created_at", *_OWN_COLUMNS],
+    select(CONVERSATION_ID, RUN_ID, NOW, *(_new.c[name] for name in _OWN_COLUMNS))
+    .where(_new.c.role != "COORDINATOR")
+    # In one order, so that two Conversations that race for the same ids cannot deadlock.
+    .order_by(_new.c.session_id.collate("C")),
+)
+INSERT_MAPPINGS = insert(mappings).from_select(
+    ["conversation_id", "run_id", "session_id", "role", "member_id"],
+    select(CONVERSATION_ID, RUN_ID, _new.c.session_id, _new.c.role, _new.c.member_id),
+)
+
+
+def announce(write: Write, run_id: str, session: dict[str, Any]) -> None:
+    write.emit(
+        "SESSION_MAPPED",
+        run_id,
+        session["session_id"],
+        role=session["role"],
+        memberId=session.get("member_id"),
+        replacesSessionId=session.get("replaces_session_id"),
+    )
+
+
+def to_insert(new_sessions: list[dict[str, Any]]) -> dict[str, Any]:
+    """The parameters of `INSERT_SESSIONS` and `INSERT_MAPPINGS`."""
+    return arrays("new", _new, new_sessions)
+
+
+def prepare(role: str, parent_session_id: str, given: dict[str, Any]) -> dict[str, Any]:
+    session = given | {"role": role, "parent_session_id": parent_session_id}
+    input_hash = json_text.fingerprint(**session)
+    return session | {"input_hash": input_hash, "metadata": json_text.dumps(given.get("metadata"))}
+
+
+def already_exists(session: Row, advice: str = "Use a new sessionId") -> Refusal:
+    """For a row of `DESCRIBE`."""
+    session_id, run_id = session["session_id"], session["run_id"]
+    if not session["visible"]:
+        return retired("Session", session_id)
+    if run_id is not None:
+        state = f"belongs to Run {run_id!r} for good"
+    elif session["role"] is not None:
+        state = "is the root of a Conversation"
+    else:
+        state = "is an unmapped legacy Session, which only assignLegacySession can map"
+    return Refusal(
+        Code.SESSION_ALREADY_MAPPED,
+        f"Session {session_id!r} {state}. {advice}.",
+        sessionId=session_id,
+        ownerRunId=run_id,
+    )
+
+
+def not_in_run(session_id: str, run_id: str, field: str) -> Refusal:
+    return Refusal(
+        Code.SESSION_NOT_IN_RUN,
+        f"Session {session_id!r} is not a current Session of Run {run_id!r}. Check {field}.",
+        field=field,
+    )

@@ -1,0 +1,117 @@
+"""Turns as records, and what follows when they end. `turn_intents` has the mutations."""
+
+from sqlalchemy import Boolean, Text, and_, null, select, update
+
+from . import locks, mailboxes, members, records, reminders, tables, tasks
+from .errors import Code, Refusal
+from .listings import Listing
+from .lookups import Lookup, by
+from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, among, arrays, param, unnested
+from .tables import mappings, runs, turns
+from .writes import Write
+
+_t = turns.c
+ACTIVE = _t.finished_at.is_(None)
+
+BY_ID = by(select(*records.TURN).where(records.TURN_VISIBLE), _t.session_id, _t.turn_id)
+OF_RUN = Listing("Run.turns", select(*records.TURN), (_t.position,), _t.run_id)
+# The RUNNING Turn, which sorts after QUEUED, or else the one that has waited longest.
+CURRENT = Lookup(
+    lambda key: (
+        select(*records.TURN)
+        .where(_t.session_id == key.session_id, ACTIVE, records.TURN_VISIBLE)
+        .order_by(_t.status.desc(), _t.position)
+    ),
+    session_id=Text,
+)
+
+_box = tables.mailboxes.c
+# A Turn with all that `end` needs to know. A subagent or a replaced worker has no member_id.
+IN_CONTEXT = (
+    select(
+        *records.TURN,
+        _t.finished_by_holder,
+        _t.message_ids,
+        runs.c.status.label("run_status"),
+        mappings.c.member_id,
+        _box.failed_wakes,
+    )
+    .join_from(turns, runs, runs.c.run_id == _t.run_id)
+    .outerjoin(
+        mappings,
+        and_(mappings.c.run_id == _t.run_id, mappings.c.session_id == _t.session_id, members.CURRENT),
+    )
+    .outerjoin(tables.mailboxes, and_(_box.run_id == _t.run_id, _box.member_id == mappings.c.member_id))
+)
+_active = IN_CONTEXT.where(ACTIVE)
+_here = _active.where(_t.conversation_id == CONVERSATION_ID)
+ACTIVE_OF_CONVERSATION = Statement(_here)
+ACTIVE_OF_SESSIONS = Statement(_active.where(among(_t.session_id, "session_ids")))
+QUEUED_OF_RUN = Statement(_here.where(_t.run_id == RUN_ID, _t.status == "QUEUED"))
+LAPSED = Statement(_here.where(_t.lease_expires_at <= NOW))
+
+_ending = unnested("ending", session_id=Text, turn_id=Text)
+_END = Statement(
+    update(turns)
+    .where(_t.session_id == _ending.c.session_id, _t.turn_id == _ending.c.turn_id)
+    .values(
+        status=param("status"),
+        error=param("error"),
+        finished_at=NOW,
+        finished_by_holder=param("by_holder", Boolean),
+        lease_expires_at=null(),
+    )
+    .returning(*records.TURN)
+)
+
+
+def in_progress(session_id: str, turn_id: str, run_id: str) -> Refusal:
+    return Refusal(
+        Code.TURN_IN_PROGRESS,
+        f"Session {session_id!r} still has the active Turn {turn_id!r} for Run {run_id!r}. Finish it, or call "
+        "recoverConversation if its holder is gone.",
+        sessionId=session_id,
+        turnId=turn_id,
+        ownerRunId=run_id,
+    )
+
+
+def announce(write: Write, run_id: str, session_id: str, turn_id: str, status: str) -> None:
+    write.emit("TURN_STATUS_CHANGED", run_id, session_id, turnId=turn_id, status=status)
+
+
+async def end(
+    write: Write, active: list[Row], status: str, error: str | None = None, *, by_holder: bool = False
+) -> list[Row]:
+    """End Turns that were read `IN_CONTEXT`, and return their new records."""
+    if not active:
+        return []
+    # The coordinator goes first, as a worker's failure may put mail in its box and outdate its `failed_wakes`.
+    active = sorted(active, key=lambda turn: (turn["member_id"] != members.COORDINATOR, turn["position"]))
+    for turn in active:
+        announce(write, turn["run_id"], turn["session_id"], turn["turn_id"], status)
+    ended = await write.all(
+        _END, status=status, error=error, by_holder=by_holder, **arrays("ending", _ending, active)
+    )
+    for turn in active:
+        if turn["status"] == "RUNNING":
+            await _follow_up(write, turn, status)
+    return ended
+
+
+async def _follow_up(write: Write, turn: Row, status: str) -> None:
+    run_id, member_id, is_wake = turn["run_id"], turn["member_id"], turn["attempt"] is not None
+    if status == "COMPLETED" and is_wake:
+        await mailboxes.mark_read(write, run_id, turn["message_ids"])
+    if member_id is None or turn["run_status"] not in locks.LIVE_STATUSES:
+        return
+    if status == "COMPLETED":
+        if turn["failed_wakes"]:
+            await mailboxes.reset(write, run_id, [member_id])
+        return
+    if status == "FAILED":
+        await tasks.release(write, run_id, member_id)
+    if is_wake and turn["failed_wakes"] is not None:
+        await mailboxes.back_off(write, run_id, member_id, turn["session_id"], turn["failed_wakes"] + 1)
+    elif status == "FAILED":
+        await reminders.after_failed_turn(write, run_id, member_id)

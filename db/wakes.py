@@ -1,0 +1,168 @@
+"""Claiming wakes: opening a leased Turn for each member who has unread mail and nothing to do."""
+
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Integer, Text, and_, any_, exists, func, insert, select, true
+
+from . import json_text, locks, mailboxes, members, records, retries, tables, turn_intents, turns
+from .errors import not_found
+from .lookups import ListLookup
+from .retries import INPUT_HASH
+from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, arrays, param, unnested
+from .tables import conversations, mappings, messages
+from .turn_intents import LEASE_SECONDS
+from .writes import Write
+
+MAX_MESSAGES = 128
+MAX_WAKE_BYTES = 1024 * 1024
+# A claim stops here, so that its answer stays well within the limit and no claimed wake goes unseen.
+MAX_CLAIM_BYTES = 4 * 1024 * 1024
+_SEPARATOR = "\n"
+
+_box, _m, _t, _message = tables.mailboxes.c, mappings.c, tables.turns.c, messages.c
+_CLAIM_ID = param("claim_id")
+
+MAIL = ListLookup(
+    lambda key: (
+        select(*records.MESSAGE)
+        .join_from(
+            tables.turns,
+            messages,
+            and_(_message.run_id == _t.run_id, _message.message_id == any_(_t.message_ids)),
+        )
+        .where(_t.session_id == key.session_id, _t.turn_id == key.turn_id)
+        .order_by(_message.position)
+    ),
+    session_id=Text,
+    turn_id=Text,
+)
+
+# Two calls with one claimId take turns, so that the second finds the first one's Turns.
+_LOCK_CLAIM = Statement(select(func.pg_advisory_xact_lock(func.hashtextextended(_CLAIM_ID, 0))))
+_CLAIMED = Statement(
+    turns.IN_CONTEXT.add_columns(_t.input_hash, records.TURN_VISIBLE.label("visible"))
+    .where(_t.claim_id == _CLAIM_ID)
+    .order_by(_t.position)
+)
+_DUE = (
+    select(_box.run_id, _box.member_id)
+    .join_from(tables.mailboxes, mappings, and_(_m.run_id == _box.run_id, _m.member_id == _box.member_id))
+    .where(
+        members.CURRENT,
+        _box.due_at <= func.statement_timestamp(),
+        ~exists().where(_t.session_id == _m.session_id, turns.ACTIVE),
+    )
+)
+_lock_due = (
+    _DUE.join(conversations, conversations.c.conversation_id == _m.conversation_id)
+    .order_by(_box.due_at)
+    .limit(param("limit", Integer))
+    .with_for_update(of=conversations, key_share=True, skip_locked=True)
+)
+_LOCK_DUE = Statement(_lock_due)
+_LOCK_DUE_IN_RUN = Statement(_lock_due.where(_box.run_id == RUN_ID))
+_RUN_EXISTS = Statement(select(true()).where(tables.runs.c.run_id == RUN_ID, records.RUN_VISIBLE))
+
+_oldest = (
+    select(
+        _message.message_id,
+        _message.position,
+        (func.octet_length(_message.text) + func.octet_length(_message.metadata)).label("size"),
+    )
+    .where(*mailboxes.UNREAD)
+    .order_by(_message.position)
+    .limit(MAX_MESSAGES)
+    .correlate(tables.mailboxes)
+    .lateral("oldest")
+)
+_wanted = unnested("wanted", run_id=Text, member_id=Text)
+# Read again under the locks: the first reading may predate another claimer's commit.
+_STILL_DUE = Statement(
+    _DUE.join(_wanted, and_(_wanted.c.run_id == _box.run_id, _wanted.c.member_id == _box.member_id))
+    .join(_oldest, true())
+    .add_columns(_wanted.c.n, _m.session_id, _box.failed_wakes, _oldest.c.message_id, _oldest.c.size)
+    .order_by(_wanted.c.n, _oldest.c.position)
+)
+_new = unnested("wake", session_id=Text, turn_id=Text, attempt=Integer, message_ids=Text)
+_OPEN = {
+    "run_id": RUN_ID,
+    "conversation_id": CONVERSATION_ID,
+    "status": param("status"),
+    "created_at": NOW,
+    "started_at": NOW.label("started_at"),
+    "lease_seconds": LEASE_SECONDS,
+    "lease_expires_at": turn_intents.lease_end(LEASE_SECONDS),
+    "claim_id": _CLAIM_ID,
+    "input_hash": INPUT_HASH,
+    "session_id": _new.c.session_id,
+    "turn_id": _new.c.turn_id,
+    "attempt": _new.c.attempt,
+    "message_ids": func.string_to_array(_new.c.message_ids, _SEPARATOR),
+}
+_INSERT = Statement(
+    insert(tables.turns).from_select(list(_OPEN), select(*_OPEN.values())).returning(*records.TURN)
+)
+
+
+async def claim(
+    write: Write, claim_id: str, limit: int, lease_seconds: int, run_id: str | None = None
+) -> list[Row]:
+    """The claim's running Turns, each with its `member_id`."""
+    input_hash = json_text.fingerprint(limit=limit, lease_seconds=lease_seconds, run_id=run_id)
+    await write.all(_LOCK_CLAIM, claim_id=claim_id)
+    earlier = await write.all(_CLAIMED, claim_id=claim_id)
+    if earlier and retries.is_replay(earlier[0]["input_hash"], input_hash, "claimId", claim_id):
+        return [turn for turn in earlier if turn["status"] == "RUNNING" and turn["visible"]]
+
+    due = await write.all(_LOCK_DUE if run_id is None else _LOCK_DUE_IN_RUN, limit=limit, run_id=run_id)
+    if not due:
+        if run_id is not None and not await write.one(_RUN_EXISTS, run_id=run_id):
+            raise not_found("Run", run_id, "runId")
+        return []
+    opened: list[Row] = []
+    mail = await write.all(_STILL_DUE, **arrays("wanted", _wanted, due))
+    for woken_run_id, wakes in _pack(mail).items():
+        await locks.run(write, woken_run_id)
+        for wake in wakes:
+            turns.announce(write, woken_run_id, wake["session_id"], wake["turn_id"], "RUNNING")
+        rows = await write.all(
+            _INSERT,
+            run_id=woken_run_id,
+            status="RUNNING",
+            lease_seconds=lease_seconds,
+            claim_id=claim_id,
+            input_hash=input_hash,
+            **arrays("wake", _new, wakes),
+        )
+        opened += [dict(turn, member_id=wake["member_id"]) for turn, wake in zip(rows, wakes, strict=True)]
+    return opened
+
+
+def _pack(mail: list[Row]) -> dict[str, list[dict[str, Any]]]:
+    """Each member's oldest mail, as much as fits one wake, grouped by Run."""
+    by_run: dict[str, list[dict[str, Any]]] = {}
+    claim_bytes = 0
+    for _, group in groupby(mail, itemgetter("n")):
+        first, *others = group
+        message_ids, wake_bytes = [first["message_id"]], first["size"]
+        for message in others:
+            if wake_bytes + message["size"] > MAX_WAKE_BYTES:
+                break
+            message_ids.append(message["message_id"])
+            wake_bytes += message["size"]
+        claim_bytes += wake_bytes
+        if by_run and claim_bytes > MAX_CLAIM_BYTES:
+            break
+        by_run.setdefault(first["run_id"], []).append(
+            {
+                "session_id": first["session_id"],
+                "member_id": first["member_id"],
+                "turn_id": f"wake-{uuid4()}",
+                "attempt": first["failed_wakes"] + 1,
+                "message_ids": _SEPARATOR.join(message_ids),
+            }
+        )
+    return by_run
