@@ -1,0 +1,70 @@
+"""The resolvers of fields that lead from one object to another."""
+
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from ..db import (
+    conversations,
+    members,
+    ownership,
+    runs,
+    sessions,
+    turns,
+    values,
+    views,
+    wakes,
+)
+from ..db.lookups import Lookup
+from ..db.statements import Row
+from . import inputs, relations
+from .context import Context
+
+Rows = Sequence[Row]
+
+root_session = relations.required(sessions.BY_ID, "conversation_id")
+live_run = relations.optional(runs.LIVE, "conversation_id")
+latest_run = relations.optional(runs.LATEST, "conversation_id")
+
+conversation = relations.required(conversations.BY_ID, "conversation_id")
+continued_from = relations.optional(runs.BY_ID, "continued_from_run_id")
+roster = relations.optional(members.OF_RUN, "run_id")
+view = relations.required(views.OF_RUN, "run_id")
+phase = relations.computed(views.phase)
+blockers = relations.computed(views.blockers)
+
+member_status = relations.required(members.STATUS, "run_id", "session_id", column="value")
+unread_messages = relations.required(members.UNREAD, "run_id", "member_id", column="value")
+
+parent = relations.optional(sessions.BY_ID, "parent_session_id")
+active_turn = relations.optional(turns.CURRENT, "session_id")
+owning_run = relations.computed(lambda row: row if row["run_id"] else None)
+
+run = relations.required(runs.BY_ID, "run_id")
+session = relations.required(sessions.BY_ID, "session_id")
+run_unless_deleted = relations.optional(runs.BY_ID, "run_id")
+session_unless_deleted = relations.optional(sessions.BY_ID, "session_id")
+wake_mail = relations.optional(wakes.MAIL, "session_id", "turn_id")
+
+
+async def ownerships(rows: Rows, context: Context, selected_run_id: str | None) -> list[Any]:
+    inputs.optional_identifier(selected_run_id, "selectedRunId")
+    found = await context.load(ownership.RESOLVE, [(row["session_id"], selected_run_id) for row in rows])
+    if selected_run_id is None:
+        return found
+    foreign = runs.not_in_conversation(selected_run_id, "selectedRunId")
+    return [foreign if row and row["selection_is_foreign"] else row for row in found]
+
+
+async def owner_runs(rows: Rows, context: Context, selected_run_id: str | None) -> list[Any]:
+    found = await ownerships(rows, context, selected_run_id)
+    return [row if isinstance(row, Exception) or (row and row["run_id"]) else None for row in found]
+
+
+def in_run(lookup: Lookup, rows: Rows, context: Context, identifier: str, field: str) -> Awaitable[Rows]:
+    """The task, message or approval with this id in each Run."""
+    values.identifier(identifier, field)
+    return context.load(lookup, [(row["run_id"], identifier) for row in rows])
+
+
+async def by_id(lookup: Lookup, context: Context, identifier: str, field: str) -> Row:
+    return (await context.load(lookup, (values.identifier(identifier, field),)))[0]

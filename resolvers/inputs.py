@@ -1,0 +1,132 @@
+"""Checks on input. A field's name decides its check, so the same name means the same limits everywhere."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..db import json_text
+from ..db.errors import invalid, too_large
+from ..db.values import identifier, storable
+from . import limits
+
+
+def optional_identifier(value: str | None, field: str) -> str | None:
+    return value if value is None else identifier(value, field)
+
+
+def identifiers(values: list[str], field: str) -> list[str]:
+    return [identifier(value, field) for value in _few(values, field)]
+
+
+def within(low: int, high: int) -> Callable[[int, str], int]:
+    def check(value: int, field: str) -> int:
+        if not low <= value <= high:
+            raise invalid(field, f"must be from {low} to {high:,}")
+        return value
+
+    return check
+
+
+def _few(values: list[Any], field: str) -> list[Any]:
+    if len(values) > limits.MAX_ITEMS:
+        raise too_large(field, f"{limits.MAX_ITEMS} items")
+    return values
+
+
+def _camel_case(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(map(str.capitalize, others))
+
+
+class _Checker:
+    """Checks one mutation's input, and weighs it: a variable that is used many times weighs that many times."""
+
+    def __init__(self) -> None:
+        self._weight = 0
+
+    def fields(self, given: dict[str, Any], _: str = "") -> dict[str, Any]:
+        checked = {}
+        for name, value in given.items():
+            field, check = _CHECKS[name]
+            checked[name] = value if value is None else check(self, value, field)
+        return checked
+
+    def _weigh(self, size: int) -> None:
+        self._weight += size
+        if self._weight > limits.MAX_REQUEST_BYTES:
+            raise too_large("input", f"{limits.MAX_REQUEST_BYTES >> 20} MiB")
+
+    def text(self, value: str, field: str, limit: int = limits.MAX_TEXT_CHARACTERS) -> str:
+        if len(value) > limit:
+            raise too_large(field, f"{limit:,} characters")
+        self._weigh(len(value))
+        return storable(value)
+
+    def title(self, value: str, field: str) -> str:
+        return self.text(value, field, limits.MAX_TITLE_CHARACTERS)
+
+    def metadata(self, value: Any, field: str) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise invalid(field, "must be a JSON object")
+        oversized = too_large(field, f"{limits.MAX_METADATA_BYTES >> 10} KiB of JSON")
+        level: list[Any] = [value]
+        values = depth = 0
+        # Measured a level at a time before anything recurses into it.
+        while level:
+            values += sum(map(len, level))
+            depth += 1
+            if values > limits.MAX_METADATA_BYTES:
+                raise oversized
+            if depth > limits.MAX_METADATA_DEPTH:
+                raise too_large(field, f"{limits.MAX_METADATA_DEPTH} levels of nesting")
+            inner = (
+                item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent)
+            )
+            level = [item for item in inner if isinstance(item, dict | list)]
+        repaired = storable(value)
+        size = len(json_text.encode(repaired))
+        if size > limits.MAX_METADATA_BYTES:
+            raise oversized
+        self._weigh(size)
+        return repaired
+
+    def items(self, values: list[dict[str, Any]], field: str) -> list[dict[str, Any]]:
+        checked = [self.fields(value) for value in _few(values, field)]
+        key = "task_id" if field == "tasks" else "session_id"
+        if len({item[key] for item in checked}) < len(checked):
+            ((repeated, _),) = Counter(item[key] for item in checked).most_common(1)
+            raise invalid(field, f"names {repeated!r} twice")
+        return checked
+
+
+_Check = Callable[[_Checker, Any, str], Any]
+
+
+def _plain(check: Callable[[Any, str], Any]) -> _Check:
+    return lambda _, value, field: check(value, field)
+
+
+_NAMES_BY_CHECK: list[tuple[_Check, str]] = [
+    (
+        _plain(identifier),
+        "conversation_id run_id session_id turn_id message_id task_id approval_id anomaly_id request_id claim_id "
+        "agent_id member_id from_member_id to_member_id owner_member_id parent_session_id replaces_session_id "
+        "originating_message_id continued_from_run_id",
+    ),
+    (_plain(identifiers), "labels message_ids blocked_by"),
+    (_plain(within(1, limits.MAX_LEASE_SECONDS)), "lease_seconds"),
+    (_plain(within(1, limits.MAX_WAKES)), "limit"),
+    (_Checker.title, "title subject"),
+    (_Checker.text, "goal summary reason error text description output content feedback"),
+    (_Checker.metadata, "metadata"),
+    (_Checker.items, "workers tasks"),
+    (_Checker.fields, "as_turn"),
+    # GraphQL has checked these in full.
+    (lambda _, value, field: value, "starting cancel_live_run approval_policy outcome status decision"),
+]
+_CHECKS = {name: (_camel_case(name), check) for check, names in _NAMES_BY_CHECK for name in names.split()}
+
+
+def check(given: dict[str, Any]) -> dict[str, Any]:
+    """A mutation's input as it will be stored, or a refusal that names the field."""
+    return _Checker().fields(given)

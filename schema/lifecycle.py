@@ -1,0 +1,89 @@
+"""The mutations that change a Run's status. Asking for the status that it already has is a no-op."""
+
+from functools import partial
+from typing import Any
+
+import strawberry
+
+from ..db import lifecycle, recovery
+from ..resolvers.mutations import COORDINATOR, USER
+from .declarations import field, mutation, optional
+from .inputs import CONVERSATION_ID, REQUEST_ID, RUN_ID, RunInput
+from .payloads import ConversationPayload, RunPayload
+
+_MOVE_REFUSALS = "NOT_FOUND RUN_TERMINAL INVALID_TRANSITION IDEMPOTENCY_CONFLICT"
+
+
+@strawberry.input(description="A Run to complete.")
+class CompleteRunInput:
+    run_id: str = field(RUN_ID)
+    summary: str | None = optional("What came of it.")
+    turn_id: str | None = optional(
+        "The coordinator's own Turn, to finish as COMPLETED in the same transaction."
+    )
+
+
+@strawberry.input(description="A Run to end before its work is done.")
+class EndRunInput:
+    run_id: str = field(RUN_ID)
+    reason: str | None = optional("Why. It becomes the Run's `endReason`.")
+
+
+@strawberry.input(description="Names a Conversation.")
+class ConversationInput:
+    conversation_id: str = field(CONVERSATION_ID)
+    request_id: str | None = optional(REQUEST_ID)
+
+
+def _ending(status: str, roles: tuple[str, ...]) -> Any:
+    return mutation(
+        partial(lifecycle.end, status=status),
+        roles,
+        EndRunInput,
+        RunPayload,
+        f"End a live Run as {status}. Its QUEUED Turns and pending approvals are cancelled, and a RUNNING Turn "
+        "stays until it is finished or recovered.",
+        "NOT_FOUND RUN_TERMINAL",
+    )
+
+
+@strawberry.type
+class LifecycleMutations:
+    start_run = mutation(
+        lifecycle.start, COORDINATOR, RunInput, RunPayload, "Move a STARTING Run to RUNNING.", _MOVE_REFUSALS
+    )
+    pause_run = mutation(
+        lifecycle.pause,
+        USER,
+        RunInput,
+        RunPayload,
+        "Pause a RUNNING Run. Its QUEUED Turns are cancelled, RUNNING ones go on, and nobody is woken.",
+        _MOVE_REFUSALS,
+    )
+    resume_run = mutation(
+        lifecycle.resume,
+        USER,
+        RunInput,
+        RunPayload,
+        "Resume a PAUSED Run. Members with unfinished work and no unread mail get a message, so that they wake.",
+        _MOVE_REFUSALS,
+    )
+    complete_run = mutation(
+        lifecycle.complete,
+        COORDINATOR,
+        CompleteRunInput,
+        RunPayload,
+        "End a RUNNING Run as COMPLETED, once `view.blockers` is empty.",
+        "NOT_FOUND RUN_NOT_FINAL RUN_TERMINAL INVALID_TRANSITION TURN_ENDED SESSION_NOT_IN_RUN",
+    )
+    fail_run = _ending("FAILED", COORDINATOR)
+    cancel_run = _ending("CANCELLED", USER)
+    abandon_run = _ending("ABANDONED", COORDINATOR)
+    recover_conversation = mutation(
+        recovery.recover,
+        COORDINATOR,
+        ConversationInput,
+        ConversationPayload,
+        "For a coordinator that has restarted: RUNNING Turns fail, QUEUED ones go STALE, and a RUNNING Run pauses.",
+        "NOT_FOUND IDEMPOTENCY_CONFLICT",
+    )

@@ -1,0 +1,91 @@
+"""The mutations that create a Run and map Sessions to it."""
+
+import strawberry
+
+from ..db import mapping, runs
+from ..resolvers.mutations import COORDINATOR
+from .approvals import ApprovalPolicy
+from .declarations import field, mutation, optional
+from .inputs import CONVERSATION_ID, METADATA, RUN_ID
+from .payloads import RunPayload, SessionPayload
+from .scalars import JSON
+
+_SESSION_ID = "Your id for the new Session, which no Session may ever have had. It also identifies a retry."
+_AGENT_ID = "Your id for the agent that the Session runs."
+_TITLE = "A name to show."
+
+
+@strawberry.input(description="A new worker Session.")
+class WorkerInput:
+    session_id: str = field(_SESSION_ID)
+    member_id: str = field("Its name in the Run, to which mail and tasks are addressed.")
+    agent_id: str | None = optional(_AGENT_ID)
+    title: str | None = optional(_TITLE)
+    metadata: JSON | None = optional(METADATA)
+    replaces_session_id: str | None = optional(
+        "To respawn a member, its current Session. The new one takes over its mail and tasks. The old one's "
+        "Turns are cancelled, and it keeps resolving to this Run."
+    )
+
+
+@strawberry.input(
+    description="A new Run. Give `runId`, `originatingMessageId` or both: either identifies a retry."
+)
+class CreateRunInput:
+    conversation_id: str = field(CONVERSATION_ID)
+    run_id: str | None = optional("Your id for the Run. One is generated if you give none.")
+    originating_message_id: str | None = optional(
+        "Your id for the chat message that led to it. One Run a message."
+    )
+    continued_from_run_id: str | None = optional("The earlier Run of this Conversation that it follows up.")
+    goal: str | None = optional("What it sets out to do.")
+    starting: bool = field("Create it STARTING instead of RUNNING, and call `startRun` later.", default=False)
+    approval_policy: ApprovalPolicy = field("Who decides its approvals.", default=ApprovalPolicy.COORDINATOR)
+    workers: list[WorkerInput] | None = optional("Workers to map in the same transaction.")
+    metadata: JSON | None = optional(METADATA)
+
+
+@strawberry.input(description="Workers to add to a Run.")
+class MapWorkerSessionsInput:
+    run_id: str = field(RUN_ID)
+    workers: list[WorkerInput] = field("The workers. All are mapped, or none.")
+
+
+@strawberry.input(description="A new subagent Session.")
+class MapSubagentSessionInput:
+    run_id: str = field(RUN_ID)
+    session_id: str = field(_SESSION_ID)
+    parent_session_id: str = field("The Session that spawned it, which must be mapped to the same Run.")
+    agent_id: str | None = optional(_AGENT_ID)
+    title: str | None = optional(_TITLE)
+    metadata: JSON | None = optional(METADATA)
+
+
+@strawberry.type
+class MappingMutations:
+    create_run = mutation(
+        runs.create,
+        COORDINATOR,
+        CreateRunInput,
+        RunPayload,
+        "Record a Conversation's next Run, with its coordinator mapping and its workers.",
+        "NOT_FOUND LIVE_RUN_EXISTS IDEMPOTENCY_CONFLICT ID_RETIRED RUN_NOT_IN_CONVERSATION SESSION_ALREADY_MAPPED "
+        "SESSION_NOT_IN_RUN MEMBER_TAKEN LIMIT_EXCEEDED",
+    )
+    map_worker_sessions = mutation(
+        mapping.map_workers,
+        COORDINATOR,
+        MapWorkerSessionsInput,
+        RunPayload,
+        "Create worker Sessions and map them to a live Run, for good.",
+        "NOT_FOUND RUN_TERMINAL SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN MEMBER_TAKEN IDEMPOTENCY_CONFLICT "
+        "ID_RETIRED LIMIT_EXCEEDED",
+    )
+    map_subagent_session = mutation(
+        mapping.map_subagent,
+        COORDINATOR,
+        MapSubagentSessionInput,
+        SessionPayload,
+        "Create a subagent Session and map it to its parent's live Run, for good.",
+        "NOT_FOUND RUN_TERMINAL SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN IDEMPOTENCY_CONFLICT ID_RETIRED",
+    )

@@ -1,0 +1,130 @@
+"""Messages, and the wakes that deliver them."""
+
+from datetime import datetime
+from enum import Enum
+
+import strawberry
+
+from ..db import messages, tables, wakes
+from ..resolvers import fields, relations
+from ..resolvers.mutations import COORDINATOR, USER
+from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .inputs import AS_TURN, METADATA, RUN_ID, TurnInput
+from .payloads import MessagePayload, RunPayload
+from .references import ARun, ATurn
+from .relay import Node
+from .scalars import JSON
+
+_MESSAGE_ID = "Your id for the message, unique in its Run. It also identifies a retry."
+_RECIPIENT = "The member that it is for."
+_TEXT = "What it says."
+
+
+@enumeration("Who wrote a message.")
+class MessageSender(Enum):
+    USER = "The user, with `sendGroupMessage`."
+    MEMBER = "A member, with `sendMessage`."
+    SYSTEM = "Runroster itself. `metadata.notice` says what about."
+
+
+@strawberry.type(description="Mail for one member of a Run. While it is unread, it is that member's wake-up.")
+class Message(Node):
+    id: strawberry.ID = global_id("Message")
+    message_id: str = field("Its id in its Run: yours, or a generated one for the system's.")
+    run: ARun = resolved(fields.run, "The Run that it was sent in.")
+    sender: MessageSender = field("Who wrote it.")
+    from_member_id: str | None = field("The member that wrote it, if one did.")
+    to_member_id: str = field(_RECIPIENT)
+    text: str = long(tables.messages.c.text, _TEXT)
+    metadata: JSON = long(tables.messages.c.metadata, "The sender's JSON object.")
+    created_at: datetime = field("When it was sent.")
+    read_at: datetime | None = field("When a wake that carried it completed, or it was acknowledged.")
+
+
+@strawberry.type(description="A leased RUNNING Turn that was opened to deliver a member's unread mail.")
+class Wake:
+    turn: ATurn = resolved(relations.itself, "The Turn. Finishing it as COMPLETED marks its mail read.")
+    member_id: str = field("The member to wake.")
+    attempt: int = field(
+        "1, or 2 or 3 after failed wakes. After the third failure the member is not woken again."
+    )
+    messages: list[Message] = resolved(
+        fields.wake_mail, "The member's oldest unread mail: at most 128 messages or 1 MiB, but always one."
+    )
+
+
+@strawberry.type(description="The result of `claimWakes`.")
+class WakesPayload:
+    wakes: list[Wake] = field("The claim's Turns that are running.")
+    changed: bool = field("False on a replay, and when nobody was due.")
+
+
+@strawberry.input(description="A message from the user.")
+class SendGroupMessageInput:
+    run_id: str = field(RUN_ID)
+    message_id: str = field(_MESSAGE_ID)
+    text: str = field(_TEXT)
+    to_member_id: str = field(_RECIPIENT, default="coordinator")
+    metadata: JSON | None = optional(METADATA)
+
+
+@strawberry.input(description="A message from one member to another.")
+class SendMessageInput:
+    run_id: str = field(RUN_ID)
+    message_id: str = field(_MESSAGE_ID)
+    from_member_id: str = field("The member that writes.")
+    to_member_id: str = field(_RECIPIENT)
+    text: str = field(_TEXT)
+    metadata: JSON | None = optional(METADATA)
+    as_turn: TurnInput | None = optional(AS_TURN)
+
+
+@strawberry.input(description="Messages to mark read.")
+class AcknowledgeMessagesInput:
+    run_id: str = field(RUN_ID)
+    message_ids: list[str] = field("Up to 256 of the Run's messages.")
+
+
+@strawberry.input(description="A request for members to wake.")
+class ClaimWakesInput:
+    claim_id: str = field("A new id for each claim. Repeating it returns those of its Turns that still run.")
+    run_id: str | None = optional("Only members of this Run. By default, of all Conversations.")
+    limit: int = field("The most wakes to claim, 1 to 100. A claim also stops at 4 MiB of mail.", default=10)
+    lease_seconds: int = field("Each Turn's lease, 1 to 86,400 seconds.", default=300)
+
+
+@strawberry.type
+class MessageMutations:
+    send_group_message = mutation(
+        messages.send_from_user,
+        USER,
+        SendGroupMessageInput,
+        MessagePayload,
+        "Send the user's message into a Run. A PAUSED Run resumes with it. It never creates a Run.",
+        "NOT_FOUND RUN_TERMINAL RUN_NOT_RUNNING IDEMPOTENCY_CONFLICT",
+    )
+    send_message = mutation(
+        messages.send,
+        COORDINATOR,
+        SendMessageInput,
+        MessagePayload,
+        "Send a message between members of a live Run. It does not resume a PAUSED one.",
+        "NOT_FOUND RUN_TERMINAL IDEMPOTENCY_CONFLICT TURN_ENDED SESSION_NOT_IN_RUN INVALID_TRANSITION",
+    )
+    acknowledge_messages = mutation(
+        messages.acknowledge,
+        COORDINATOR,
+        AcknowledgeMessagesInput,
+        RunPayload,
+        "Mark messages read without a wake.",
+        "NOT_FOUND RUN_TERMINAL",
+    )
+    claim_wakes = mutation(
+        wakes.claim,
+        COORDINATOR,
+        ClaimWakesInput,
+        WakesPayload,
+        "Open a leased Turn for members of RUNNING Runs that have unread mail and no active Turn. No two claims get "
+        "the same member. A Conversation that is being written to is skipped, so claim again after an empty answer.",
+        "NOT_FOUND IDEMPOTENCY_CONFLICT",
+    )

@@ -1,0 +1,40 @@
+"""The two custom scalars."""
+
+from datetime import datetime
+from typing import Any, NewType
+
+import msgspec
+import strawberry
+from graphql import FloatValueNode, ListValueNode, ObjectValueNode, ValueNode, value_from_ast_untyped
+
+from ..resolvers import json
+
+JSON = NewType("JSON", object)
+
+
+def _json_literal(node: ValueNode, variables: dict[str, Any] | None = None) -> Any:
+    """As graphql-core reads a literal, but without rounding fractions."""
+    if isinstance(node, FloatValueNode):
+        return json.fraction(node.value)
+    if isinstance(node, ListValueNode):
+        return [_json_literal(item, variables) for item in node.values]
+    if isinstance(node, ObjectValueNode):
+        return {item.name.value: _json_literal(item.value, variables) for item in node.fields}
+    return value_from_ast_untyped(node, variables)
+
+
+SCALARS: dict[Any, Any] = {
+    datetime: strawberry.scalar(
+        name="DateTime",
+        description="A time in UTC, as RFC 3339 to the microsecond: `2027-01-02T15:04:05.000000+00:00`.",
+        serialize=lambda time: time.isoformat("T", "microseconds"),
+    ),
+    # The stored text goes into the answer unparsed.
+    JSON: strawberry.scalar(
+        name="JSON",
+        description="A JSON object of at most 256 KiB and 32 levels. Numbers come back exactly, big integers too.",
+        serialize=msgspec.Raw,
+        parse_value=lambda value: value,
+        parse_literal=_json_literal,
+    ),
+}

@@ -1,0 +1,95 @@
+"""The task board."""
+
+from datetime import datetime
+from enum import Enum
+
+import strawberry
+
+from ..db import tables, tasks
+from ..resolvers import fields
+from ..resolvers.mutations import COORDINATOR
+from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .inputs import AS_TURN, IMPORTED, REQUEST_ID, RUN_ID, TurnInput
+from .payloads import TasksPayload
+from .references import ARun
+from .relay import Node
+from .scalars import JSON
+
+_stored = tables.tasks.c
+_SUBJECT = "What is to be done, in a line."
+_DESCRIPTION = "What is to be done, in full."
+_OWNER = "The member that is to do it. It gets a message when the task is ready."
+
+
+@enumeration("A task is open while PENDING or IN_PROGRESS. The other two are final.")
+class TaskStatus(Enum):
+    PENDING = "Not begun, or returned by a failed Turn."
+    IN_PROGRESS = "Being worked on. This needs an owner and no open blocker."
+    COMPLETED = "Done. This needs no open blocker."
+    CANCELLED = "Dropped. It no longer blocks other tasks."
+
+
+@strawberry.type(description="A piece of work on a Run's board.")
+class Task(Node):
+    id: strawberry.ID = global_id("Task")
+    task_id: str = field("Your id for it, unique in its Run.")
+    run: ARun = resolved(fields.run, "The Run whose board it is on.")
+    subject: str = long(_stored.subject, _SUBJECT)
+    description: str | None = long(_stored.description, _DESCRIPTION)
+    owner_member_id: str | None = field(_OWNER)
+    status: TaskStatus = field("How far it is.")
+    blocked_by: list[str] = long(_stored.blocked_by, "The ids of the tasks that it depends on, open or not.")
+    output: str | None = long(_stored.output, "What came of it.")
+    metadata: JSON = long(_stored.metadata, IMPORTED)
+    created_at: datetime = field("When it was created.")
+    updated_at: datetime = field("When it last changed.")
+
+
+@strawberry.input(description="A new task.")
+class TaskInput:
+    task_id: str = field("Your id for it, unique in its Run. It also identifies a retry.")
+    subject: str = field(_SUBJECT)
+    description: str | None = optional(_DESCRIPTION)
+    owner_member_id: str | None = optional(_OWNER)
+    blocked_by: list[str] | None = optional(
+        "Tasks on the board or in this input that must close first. No cycles."
+    )
+
+
+@strawberry.input(description="Tasks to add to a Run's board.")
+class CreateTasksInput:
+    run_id: str = field(RUN_ID)
+    tasks: list[TaskInput] = field("The tasks. All are created, or none.")
+    as_turn: TurnInput | None = optional(AS_TURN)
+
+
+@strawberry.input(description="Changes to a task. A field left out stays as it is.")
+class UpdateTaskInput:
+    run_id: str = field(RUN_ID)
+    task_id: str = field("The task's id.")
+    status: TaskStatus | None = optional("Its new status.")
+    owner_member_id: str | None = optional("Its new owner, or null for none.")
+    output: str | None = optional("What came of it, or null for nothing.")
+    as_turn: TurnInput | None = optional(AS_TURN)
+    request_id: str | None = optional(REQUEST_ID)
+
+
+@strawberry.type
+class TaskMutations:
+    create_tasks = mutation(
+        tasks.create,
+        COORDINATOR,
+        CreateTasksInput,
+        TasksPayload,
+        "Add PENDING tasks to a live Run. A dependency cycle is `INVALID_INPUT`.",
+        "NOT_FOUND RUN_TERMINAL IDEMPOTENCY_CONFLICT LIMIT_EXCEEDED TURN_ENDED SESSION_NOT_IN_RUN INVALID_TRANSITION",
+    )
+    update_task = mutation(
+        tasks.edit,
+        COORDINATOR,
+        UpdateTaskInput,
+        TasksPayload,
+        "Change an open task in a live Run. Closing it cancels its pending approvals and messages the owners of the "
+        "tasks that it unblocks. A worker's completed task messages the coordinator.",
+        "NOT_FOUND RUN_TERMINAL TASK_BLOCKED INVALID_TRANSITION IDEMPOTENCY_CONFLICT TURN_ENDED SESSION_NOT_IN_RUN",
+    )
