@@ -1,0 +1,52 @@
+"""Making, inspecting and ageing test databases."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from urllib.parse import quote, urlencode
+
+from runroster.db import connections, tables, urls
+
+
+def named(url, database):
+    """The URL of another database in the same cluster."""
+    return f"postgresql://?{urlencode(urls.parse(url) | {'dbname': database}, quote_via=quote)}"
+
+
+async def execute(url, *statements):
+    connection = await connections.connect(url)
+    try:
+        for statement in statements:
+            await connection.execute(statement)
+    finally:
+        await connection.close()
+
+
+def execute_now(url, *statements):
+    """For synchronous fixtures, which may run while the test's event loop is set."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, execute(url, *statements)).result()
+
+
+async def snapshot(sql):
+    """Every row but the tokens', to show that something changed nothing."""
+    return {
+        name: sorted(row[0] for row in await sql.fetch(f"SELECT t::text FROM {name} t"))
+        for name in tables.schema.tables
+        if name != tables.tokens.name
+    }
+
+
+async def pass_time(sql, seconds):
+    """Moves the clock on, as every lease and back-off sees it."""
+    step = timedelta(seconds=seconds)
+    await sql.execute("UPDATE agent_org_turns SET lease_expires_at = lease_expires_at - $1::interval", step)
+    await sql.execute("UPDATE agent_org_mailboxes SET due_at = due_at - $1::interval", step)
+
+
+async def until(condition, patience=20):
+    """Polls an async function until it returns something true, and returns that."""
+    async with asyncio.timeout(patience):
+        while not (result := await condition()):
+            await asyncio.sleep(0.01)
+    return result
