@@ -50,6 +50,12 @@ class _Commands(click.Group):
         with _failures_as_one_line():
             return super().invoke(ctx)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """A long summary is wrapped, where click would cut it off."""
+        summaries = [(name, self.commands[name].get_short_help_str(200)) for name in self.list_commands(ctx)]
+        with formatter.section("Commands"):
+            formatter.write_dl(summaries)
+
 
 @click.group(
     "runroster",

@@ -1,5 +1,6 @@
 """What all commands have in common."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -21,9 +22,9 @@ def unreachable():
 
 
 def test_help_describes_every_command(unreachable):
-    listed = unreachable.output("--help").partition("Commands:\n")[2].partition("\n\n")[0].splitlines()
-    assert [line.split()[0] for line in listed] == sorted(main.commands)
-    assert [line for line in listed if not line.endswith(".") or line.endswith("...")] == []
+    listed = unreachable.output("--help").partition("Commands:\n")[2].partition("\n\n")[0]
+    assert re.findall(r"^  (\S+) +[A-Z]", listed, re.MULTILINE) == sorted(main.commands)
+    assert "..." not in listed
 
 
 def test_help_loads_no_heavy_library():
