@@ -23,7 +23,7 @@ CLEANUP_SECONDS = 2
 _TIMEOUTS = {"lock_timeout": "'5s'", "idle_in_transaction_session_timeout": "'15s'"}
 # Every statement is a few index probes, so one plan serves all arguments. A plan is kept for as long as its
 # connection, and one made while a table was small must not scan that table once it is large.
-_PLANNING = {
+PLANNING = {
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
     "enable_seqscan": "off",
@@ -103,7 +103,7 @@ class Database:
         )
         try:
             if not self.behind_pooler:
-                await connection.execute(_set("SET", _TIMEOUTS | _PLANNING))
+                await connection.execute(_set("SET", _TIMEOUTS | PLANNING))
         except BaseException:
             connection.terminate()
             raise

@@ -1,0 +1,173 @@
+"""The test stand: one private PostgreSQL, its databases, and the servers under test."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+from uuid import uuid4
+
+import asyncpg
+import httpx
+import psutil
+
+from runroster.db import connections, urls
+from runroster.migrations import runner
+
+from . import dataset
+
+T = TypeVar("T")
+
+RUNROSTER = Path(sys.executable).with_name("runroster")
+
+
+@dataclass
+class Server:
+    name: str
+    url: str
+    token: str
+    process: psutil.Process
+    http: httpx.Client
+
+    def ask(self, request: dict[str, Any]) -> Any:
+        answer = self.http.post(
+            self.url, json=request, headers={"Authorization": f"Bearer {self.token}"}
+        ).json()
+        if "errors" in answer:
+            raise SystemExit(f"{self.name} answered {answer['errors'][:3]}")
+        return answer["data"]
+
+    def megabytes(self) -> float:
+        return self.process.memory_info().rss / 1e6
+
+
+def sql(url: str, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        connection = await connections.connect(url)
+        try:
+            return await work(connection)
+        finally:
+            await connection.close()
+
+    return asyncio.run(connected())
+
+
+def settle(url: str) -> None:
+    """So that neither autovacuum nor a checkpoint is owed when timing starts."""
+    for command in ("VACUUM ANALYZE", "CHECKPOINT"):
+        sql(url, lambda connection, command=command: connection.execute(command))
+
+
+@dataclass
+class Stand:
+    folder: Path
+    postgres_url: str
+    runs: int
+    seconds: int
+    rounds: int
+
+    def _url(self, name: str) -> str:
+        return f"postgresql://?{urlencode(urls.parse(self.postgres_url) | {'dbname': name}, quote_via=quote)}"
+
+    def _execute(self, command: str) -> None:
+        sql(self.postgres_url, lambda connection: connection.execute(command))
+
+    def database(self, runs: int, long_histories: bool = False) -> str:
+        """The URL of a filled database, which is made on first use and must only be read."""
+        name = f"runs_{runs}{'_long' * long_histories}"
+        known = sql(
+            self.postgres_url, lambda c: c.fetchval("SELECT true FROM pg_database WHERE datname = $1", name)
+        )
+        if not known:
+            print(f"Making {runs:,} Runs", file=sys.stderr)
+            self._execute("DROP DATABASE IF EXISTS draft")
+            self._execute("CREATE DATABASE draft")
+            draft = self._url("draft")
+            asyncio.run(runner.migrate(draft))
+            sql(draft, lambda connection: dataset.fill(connection, runs))
+            if long_histories:
+                sql(draft, dataset.add_long_histories)
+            settle(draft)
+            self._execute(f"ALTER DATABASE draft RENAME TO {name}")
+        return self._url(name)
+
+    @contextmanager
+    def copy(self, runs: int) -> Iterator[str]:
+        """The URL of a filled database that may be written to."""
+        original, name = urls.parse(self.database(runs))["dbname"], f"copy_{uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {original} STRATEGY FILE_COPY")
+        try:
+            yield self._url(name)
+        finally:
+            self._execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def runroster(self, url: str) -> Iterator[Server]:
+        """`runroster serve` as users get it."""
+        environment = {"RUNROSTER_DATABASE_URL": url}
+        create = [RUNROSTER, "token", "create", uuid4().hex, "--role", "admin"]
+        token = subprocess.check_output(
+            create, env=os.environ | environment, text=True, stderr=subprocess.DEVNULL
+        )
+        port = _free_port()
+        with _serving(
+            "Runroster", [RUNROSTER, "serve", "--port", port], environment, port, token.strip()
+        ) as server:
+            yield server
+
+    @contextmanager
+    def postgraphile(self, url: str) -> Iterator[Server]:
+        home = self.folder / "postgraphile"
+        shutil.copytree(Path(__file__).with_name("postgraphile"), home, dirs_exist_ok=True)
+        if not (home / "node_modules").exists():
+            install = ["npm", "install", "--engine-strict", "--no-package-lock", "--no-audit", "--no-fund"]
+            subprocess.run(install, cwd=home, check=True, stdout=sys.stderr)
+        port, keywords = _free_port(), urls.parse(url)
+        environment = {
+            "DATABASE_URL": f"postgresql://{keywords['user']}@/{keywords['dbname']}?host={quote(keywords['host'])}",
+            "PORT": port,
+            "NODE_ENV": "production",
+            "GRAPHILE_ENV": "production",
+        }
+        with _serving("PostGraphile", ["node", home / "server.js"], environment, port, "none") as server:
+            yield server
+
+
+def _free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+@contextmanager
+def _serving(
+    name: str, command: list[Any], environment: dict[str, str], port: str, token: str
+) -> Iterator[Server]:
+    process = psutil.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    try:
+        with httpx.Client(trust_env=False, timeout=60) as http:
+            server = Server(name, f"http://127.0.0.1:{port}/graphql", token, process, http)
+            _wait_for(server)
+            yield server
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+        process.wait()
+
+
+def _wait_for(server: Server) -> None:
+    for _ in range(600):
+        with suppress(httpx.ConnectError):
+            server.ask({"query": "{ __typename }"})
+            return
+        if server.process.status() == psutil.STATUS_ZOMBIE:
+            break
+        time.sleep(0.1)
+    raise SystemExit(f"{server.name} did not start.")

@@ -1,0 +1,178 @@
+"""Writes through the API, against pgbench running the very statements that they run."""
+
+import asyncio
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+from typing import Any
+from unittest import mock
+
+from runroster.db import connections, database, statements
+from runroster.db.private import programs
+from runroster.db.writes import Actor
+from runroster.server.api import Api
+
+from . import dataset, wrk
+from .figures import Figure
+from .stand import Server, Stand, settle, sql
+
+CONNECTIONS = 32
+# More than either side can do, so that every write has ids of its own.
+MOST_PER_SECOND = 4_000
+# Numbers are zero-padded to six digits in ids. These stand in for pgbench's variables while statements are recorded.
+_FIRST_EMPTY, _NUMBER, _CONVERSATION = 100_000, 999_999, 99
+
+
+@dataclass(frozen=True)
+class Write:
+    name: str
+    query: str
+    # For a number that is never repeated, and a Conversation with a live Run.
+    variables: Callable[[int, int], dict[str, Any]]
+
+
+def _live(c: int) -> str:
+    return dataset.run(c, dataset.RUNS_EACH)
+
+
+CREATE_RUN = Write(
+    "createRun",
+    "mutation($input: CreateRunInput!) { createRun(input: $input) { changed run { runId number } } }",
+    lambda n, c: {
+        "input": {
+            "conversationId": dataset.conversation(n),
+            "runId": dataset.run(n, 1),
+            "goal": "Write the report",
+            "workers": [
+                {"sessionId": dataset.worker(n, 1, w), "memberId": f"member-{w}"} for w in range(1, 5)
+            ],
+        }
+    },
+)
+MAP_WORKERS = Write(
+    "mapWorkerSessions",
+    "mutation($input: MapWorkerSessionsInput!) { mapWorkerSessions(input: $input) { changed run { runId } } }",
+    lambda n, c: {"input": {"runId": _live(c), "workers": [{"sessionId": f"new-{n}", "memberId": f"m-{n}"}]}},
+)
+TURN = Write(
+    "startTurn + finishTurn",
+    """mutation($start: StartTurnInput!, $finish: FinishTurnInput!) {
+        startTurn(input: $start) { changed } finishTurn(input: $finish) { changed turn { status } }
+    }""",
+    lambda n, c: {
+        "start": (ids := {"sessionId": dataset.worker(c, dataset.RUNS_EACH, 1), "turnId": f"t-{n}"})
+        | {"runId": _live(c)},
+        "finish": ids | {"outcome": "COMPLETED"},
+    },
+)
+
+
+class Supply:
+    """Hands each timing a range of numbers of its own."""
+
+    def __init__(self, stand: Stand) -> None:
+        self.stand = stand
+        self.size = MOST_PER_SECOND * stand.seconds
+        self.conversations = stand.runs // dataset.RUNS_EACH
+        self.starts = count(_FIRST_EMPTY, self.size)
+
+    def through_api(self, server: Server, write: Write) -> wrk.Timing:
+        numbers = islice(count(next(self.starts)), self.size)
+        requests = (
+            {"query": write.query, "variables": write.variables(n, n % self.conversations)} for n in numbers
+        )
+        return wrk.load(server, requests, CONNECTIONS, self.stand.seconds)
+
+
+def measure(stand: Stand) -> Iterator[Figure]:
+    for write in (MAP_WORKERS, CREATE_RUN, TURN):
+        with stand.copy(stand.runs) as url, stand.runroster(url) as server:
+            supply = Supply(stand)
+            if write is CREATE_RUN:
+                needed = supply.size * 2 * (stand.rounds + 1)
+                sql(url, partial(dataset.add, first=_FIRST_EMPTY, count=needed, runs=0, workers=0))
+                sql(url, partial(dataset.add, first=_NUMBER, count=1, runs=0, workers=0))
+            settle(url)
+            script = asyncio.run(_record(url, write))
+            contenders = partial(supply.through_api, server, write), partial(_pgbench, url, script, supply)
+            ours, theirs = wrk.interleaved(stand.rounds, *contenders)
+            yield Figure(write.name, "req/s", ours.per_second, "pgbench", theirs.per_second, at_least=0.5)
+
+
+async def _record(url: str, write: Write) -> str:
+    """The write's transactions as a pgbench script."""
+    lines: list[str] = []
+    bind = statements.Statement.bind
+
+    def recording(statement: statements.Statement, values: dict[str, Any]) -> tuple[Any, ...]:
+        text, names = statement.compiled
+        text = re.sub(
+            r"\$(\d+)", lambda match: _argument(names[int(match[1]) - 1], values), " ".join(text.split())
+        )
+        if "FOR NO KEY UPDATE" in text:
+            lines.extend(
+                ["COMMIT;"] * bool(lines) + ["BEGIN ISOLATION LEVEL READ COMMITTED;", rf"{text} \gset"]
+            )
+        elif "pg_notify" not in text:
+            lines.append(f"{text};")
+        return bind(statement, values)
+
+    async with database.Database.open(url) as opened, Api.open(opened) as api:
+        with mock.patch.object(statements.Statement, "bind", recording):
+            answer = await api.execute(
+                write.query, write.variables(_NUMBER, _CONVERSATION), Actor("bench", "admin")
+            )
+    if "errors" in answer:
+        raise SystemExit(f"{write.name} answered {answer['errors']}")
+    return "\n".join([*lines, "COMMIT;"])
+
+
+def _argument(name: str, values: dict[str, Any]) -> str:
+    if name == "now":
+        return "now()"
+    if name in ("event_sequence", "last_event_sequence"):
+        sequences = [f":locked_last_event_sequence + {n + 1}" for n in range(len(values["event_sequence"]))]
+        return f"ARRAY[{', '.join(sequences)}]" if name == "event_sequence" else f"({sequences[-1]})"
+    return _literal(values[name])
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"ARRAY[{', '.join(map(_literal, value))}]"
+    if isinstance(value, bytes):
+        return f"decode('{value.hex()}', 'hex')"
+    if not isinstance(value, str):
+        return "NULL" if value is None else str(value)
+    text = value.replace(f"{_NUMBER}", "' || :n || '").replace(
+        f"{_CONVERSATION:06}", "' || lpad(:c, 6, '0') || '"
+    )
+    # pgbench would take a colon in JSON for a variable.
+    return "('" + text.replace('":', '" ') + "')"
+
+
+def _pgbench(url: str, script: str, supply: Supply) -> wrk.Timing:
+    # Each client keeps to Conversations of its own, as the API's requests happen to.
+    prelude = rf"""\set n :start + :i * {CONNECTIONS} + :client_id
+        \set c :n % {supply.conversations // CONNECTIONS * CONNECTIONS}
+        \set i :i + 1
+    """
+    dbname, environment = connections.for_programs(url)
+    options = " ".join(f"-c {name}={value}" for name, value in database.PLANNING.items())
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(prelude + script)
+        file.flush()
+        output = subprocess.check_output(
+            [
+                *(programs.locate() / "pgbench", "--no-vacuum", "--protocol=prepared", f"--file={file.name}"),
+                *(f"--client={CONNECTIONS}", f"--time={supply.stand.seconds}"),
+                *("--define=i=0", f"--define=start={next(supply.starts)}", dbname),
+            ],
+            env=os.environ | environment | {"PGOPTIONS": options},
+            text=True,
+        )
+    return wrk.Timing(float(re.findall(r"tps = ([\d.]+)", output)[0]), 0, 0)
