@@ -40,6 +40,13 @@ class Account:
         status = path.stat()
         return cls(status.st_uid, status.st_gid) if is_root() and status.st_uid else cls.default()
 
+    def has_name(self) -> bool:
+        try:
+            pwd.getpwuid(self.uid)
+        except KeyError:
+            return False
+        return True
+
     def own(self, path: Path) -> None:
         """Hand over a file or folder that the caller has just made."""
         if is_root():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Self
 from urllib.parse import quote
 
+from ..errors import Code, Refusal
 from .account import Account, is_root
 
 USER = "runroster"
@@ -35,8 +36,15 @@ class Home:
         path = data_dir.expanduser().resolve() / "postgres"
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
+        if (names := os.listdir(path)) and "users.lock" not in names:
+            message = (
+                f"{path} holds files that are not Runroster's. Set RUNROSTER_DATA_DIR to another folder."
+            )
+            raise Refusal(Code.INVALID_INPUT, message)
         if path.stat().st_uid == 0:
-            Account.owning(path.parent).own(path)
+            # initdb needs a user with a name, which the owner of a container's volume may not have.
+            owner = Account.owning(path.parent)
+            (owner if owner.has_name() else Account.default()).own(path)
         return cls(path)
 
     def open(self, name: str) -> IO[bytes]:

@@ -154,6 +154,7 @@ def test_the_next_user_recovers_from_a_killed_keeper(data_dir, everything):
 
 def test_an_interrupted_first_start_is_done_again(tmp_path):
     (tmp_path / "postgres/data.new/base").mkdir(parents=True)
+    (tmp_path / "postgres/users.lock").touch()
     with cluster.running(tmp_path) as url:
         assert ask(url, "SELECT 1") == [1]
 
@@ -178,8 +179,18 @@ def test_a_data_folder_that_is_a_file_is_refused(tmp_path):
     )
 
 
+def test_someone_elses_postgres_folder_is_left_alone(tmp_path):
+    (tmp_path / "postgres/data").mkdir(parents=True)
+    assert "holds files that are not Runroster's" in refusal(tmp_path).message
+    assert (os.listdir(tmp_path / "postgres"), (tmp_path / "postgres").stat().st_uid) == (
+        ["data"],
+        os.geteuid(),
+    )
+
+
 def test_a_data_folder_stays_with_its_major_version(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNROSTER_POSTGRES_BIN", str(programs.locate()))
     (tmp_path / "postgres/data").mkdir(parents=True)
+    (tmp_path / "postgres/users.lock").touch()
     (tmp_path / "postgres/data/PG_VERSION").write_text("99\n")
     assert "version 99, which this data folder needs" in refusal(tmp_path).message
