@@ -30,7 +30,7 @@ _PACKAGED = (
 
 
 def locate(major: int | None = None) -> Path:
-    """The folder of the server's programs: of that major version, or else the newest at hand."""
+    """The folder of the server's programs: of that major version, or else the machine's newest."""
     chosen = os.environ.get("RUNROSTER_POSTGRES_BIN")
     if not chosen:
         return _find(SERVER, major) or _install(major or INSTALLED_MAJOR)
@@ -64,8 +64,6 @@ def _folders(program: str) -> Iterator[Path]:
         # Debian links its clients to one wrapper script, under another name.
         if os.path.basename(path) == program and os.path.isfile(path):
             yield Path(path).parent
-    for marker in _cache().glob("postgresql-*/installed"):
-        yield marker.parent / "bin"
 
 
 def _major(folder: Path, names: tuple[str, ...]) -> int:
@@ -96,7 +94,10 @@ def _cache() -> Path:
 
 
 def _install(major: int) -> Path:
+    """The programs of conda-forge's build, which is fetched on first use."""
     prefix = _cache() / f"postgresql-{major}"
+    if (prefix / "installed").exists():
+        return prefix / "bin"
     print(
         f"Installing PostgreSQL {major} from conda-forge into {prefix} (once, about 42 MB).", file=sys.stderr
     )
