@@ -95,12 +95,16 @@ class Database:
                 await asyncio.wait_for(database._pool.close(), CLEANUP_SECONDS)
 
     async def _connect(self, *_: Any, **__: Any) -> asyncpg.Connection:
-        connection = await connections.connect(
-            self.url,
-            command_timeout=STATEMENT_SECONDS,
-            statement_cache_size=0 if self.behind_pooler else 500,
-            max_cached_statement_lifetime=0,
-        )
+        try:
+            connection = await connections.connect(
+                self.url,
+                command_timeout=STATEMENT_SECONDS,
+                statement_cache_size=0 if self.behind_pooler else 500,
+                max_cached_statement_lifetime=0,
+            )
+        except Refusal as refusal:
+            # Its message names the host and the user, and this one reaches callers who have no token yet.
+            raise _unavailable("The database cannot be reached.") from refusal
         try:
             if not self.behind_pooler:
                 await connection.execute(_set("SET", _TIMEOUTS | PLANNING))
