@@ -1,4 +1,4 @@
-"""Bounds on the head of an HTTP request, which uvicorn's httptools protocol would buffer without end."""
+"""Bounds on what uvicorn would wait for or buffer without end, above all the head of a request."""
 
 import asyncio
 
@@ -30,11 +30,19 @@ class BoundedProtocol(HttpToolsProtocol):
         if self.scope and "method" in self.scope:
             if self._head_timer is not None:
                 self._stop_timer()
+            if self.cycle and self.cycle.response_complete and self.cycle.scope is self.scope:
+                # The rest of a refused body has stopped uvicorn's idle timer, and nothing would restart it.
+                self.timeout_keep_alive_task = self.loop.call_later(
+                    self.timeout_keep_alive, self.timeout_keep_alive_handler
+                )
             return
-        # The read in which a head begins may be mostly the body of the request before it.
-        self._head_bytes = self._head_bytes + len(data) if self.scope is unfinished else 1
-        if self._head_timer is None:
+        if self.scope is unfinished:
+            self._head_bytes += len(data)
+        else:
+            self._stop_timer()
             self._head_timer = self.loop.call_later(limits.REQUEST_SECONDS, self.transport.close)
+            # The read in which a head begins may be mostly the body of the request before it.
+            self._head_bytes = 1
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self._refuse()
 

@@ -16,7 +16,8 @@ def decode(text: str, field: str) -> Any:
     except RecursionError:
         raise errors.Refusal(errors.Code.LIMIT_EXCEEDED, f"{field} is nested too deeply.") from None
     except ValueError as problem:
-        raise errors.invalid(field, f"is not JSON: {problem}") from None
+        # After a semicolon comes Python's advice to its programmers.
+        raise errors.invalid(field, f"is not JSON: {str(problem).partition(';')[0]}") from None
 
 
 def from_object(request: Any) -> Parameters:
