@@ -32,19 +32,20 @@ _READ = Statement(select(*records.CONVERSATION).where(_THIS))
 _LOCK_TWIN = locks.conversation_with(retries.stored_hash(conversations))
 _LOCK_DETAILS = locks.conversation_with(_c.title, _c.labels, _c.metadata)
 _DETAILS = {"title": param("title"), "labels": param("labels", Texts), "metadata": param("metadata")}
+# The Session is the main statement and so goes in first: every race for an id is decided by its key.
 _INSERT = Statement(
-    insert(conversations)
-    .values(conversation_id=CONVERSATION_ID, input_hash=INPUT_HASH, **_DETAILS)
+    insert(tables.sessions)
+    .values(
+        session_id=CONVERSATION_ID,
+        conversation_id=CONVERSATION_ID,
+        role="COORDINATOR",
+        agent_id=param("agent_id"),
+        title=param("title"),
+    )
     .add_cte(
-        insert(tables.sessions)
-        .values(
-            session_id=CONVERSATION_ID,
-            conversation_id=CONVERSATION_ID,
-            role="COORDINATOR",
-            agent_id=param("agent_id"),
-            title=param("title"),
-        )
-        .cte("root")
+        insert(conversations)
+        .values(conversation_id=CONVERSATION_ID, input_hash=INPUT_HASH, **_DETAILS)
+        .cte("created")
     )
 )
 _UPDATE = Statement(

@@ -26,6 +26,8 @@ class Listing:
     # Optional filters by equality, and one that takes several values.
     filters: tuple[Column[Any], ...] = ()
     any_of: Column[Any] | None = None
+    # The predicate of a partial index that serves only pages with no filter.
+    unfiltered: tuple[Expression, ...] = ()
 
 
 class Shape(NamedTuple):
@@ -64,6 +66,7 @@ def _page_query(listing: Listing, shape: Shape, key: Any) -> Selection:
     query = listing.query.where(
         *([listing.parent == key.parent] if listing.parent is not None else []),
         *(column == key[column.name] for column in listing.filters if column.name in shape.filters),
+        *(() if shape.filters else listing.unfiltered),
         *(_bound(listing, shape, side, key) for side in _sides(shape)),
     )
     keys: FromClause = key.size.table

@@ -15,9 +15,10 @@ _LOCK_SUBAGENT = locks.run_with(
     sessions.TAKEN,
     exists().where(_m.run_id == RUN_ID, _m.session_id == param("parent_session_id")).label("parent_mapped"),
 )
-_INSERT = sessions.INSERT_SESSIONS.cte("created"), sessions.INSERT_MAPPINGS.cte("mapped")
-_INSERT_WORKERS = Statement(runs.READ.query.add_cte(*_INSERT))
-_INSERT_SUBAGENT = Statement(sessions.INSERT_SESSIONS.returning(*records.SESSION).add_cte(_INSERT[1]))
+_INSERT_WORKERS = Statement(runs.READ.query.add_cte(sessions.INSERT_BOTH))
+_INSERT_SUBAGENT = Statement(
+    sessions.INSERT_SESSIONS.returning(*records.SESSION).add_cte(sessions.INSERT_MAPPINGS.cte("mapped"))
+)
 _READ_SESSION = Statement(select(*records.SESSION).where(tables.sessions.c.session_id == SESSION_ID))
 _REPLACE = Statement(
     update(mappings)

@@ -1,9 +1,10 @@
 """Removing what `deletion` hid, in bounded transactions that any replica can carry on after a crash."""
 
-from sqlalchemy import Table, any_, delete, exists, func, literal_column, select, true, update
+from sqlalchemy import Table, any_, delete, exists, func, literal_column, null, select, true, update
 
 from . import anomalies, retired_ids, tables, writes
 from .database import Database
+from .runs import BY_NUMBER
 from .statements import CONVERSATION_ID, Expression, Statement, among, param
 from .tables import conversations, deletions, mappings, runs, sessions, turns
 from .writes import SYSTEM, Write
@@ -12,27 +13,32 @@ RUNS_PER_STEP = 200
 ROWS_PER_STEP = 1000
 
 _c, _r, _s, _m = conversations.c, runs.c, sessions.c, mappings.c
-_LOCK_NEXT = Statement(
-    select(deletions)
-    .join(conversations, _c.conversation_id == deletions.c.conversation_id)
-    .limit(1)
-    .with_for_update(of=conversations, key_share=True, skip_locked=True)
+# Lateral, or the planner may start from the Conversations and read them all to find nothing.
+_locked = (
+    select(_c.conversation_id)
+    .where(_c.conversation_id == deletions.c.conversation_id)
+    .with_for_update(key_share=True, skip_locked=True)
+    .lateral("locked")
 )
+_LOCK_NEXT = Statement(select(deletions).join(_locked, true()).limit(1))
 # The newest first, so that few lineage links need clearing.
 _NEWEST_RUNS = Statement(
     select(_r.run_id)
-    .where(_r.conversation_id == CONVERSATION_ID)
+    .where(_r.conversation_id == CONVERSATION_ID, BY_NUMBER)
     .order_by(_r.number.desc())
     .limit(RUNS_PER_STEP)
 )
 
 
-def _delete_some(table: Table, *where: Expression) -> Statement:
+def _some(table: Table, *where: Expression) -> Expression:
+    """True for one batch of the rows that match."""
     address = literal_column("ctid")
     some = select(address).select_from(table).where(*where).limit(ROWS_PER_STEP).correlate(None)
-    return Statement(
-        delete(table).where(address == any_(func.array(some.scalar_subquery()))).returning(true())
-    )
+    return address == any_(func.array(some.scalar_subquery()))
+
+
+def _delete_some(table: Table, *where: Expression) -> Statement:
+    return Statement(delete(table).where(_some(table, *where)).returning(true()))
 
 
 def _in_runs(table: Table) -> Expression:
@@ -47,7 +53,16 @@ _RUN_CONTENTS = [
     _delete_some(
         tables.requests, tables.requests.c.conversation_id == CONVERSATION_ID, _in_runs(tables.requests)
     ),
+    # The foreign key would clear these too, but all in one statement.
+    Statement(
+        update(runs)
+        .where(_some(runs, among(_r.continued_from_run_id, "run_ids")))
+        .values(continued_from_run_id=null())
+        .returning(true())
+    ),
 ]
+# A legacy Session may have worked for other Runs before it was mapped. A Turn cannot outlive its Session.
+_OTHER_TURNS = [_delete_some(turns, among(turns.c.session_id, "session_ids"))]
 _CONVERSATION_CONTENTS = [
     _delete_some(table, table.c.conversation_id == CONVERSATION_ID)
     for table in (tables.events, tables.requests)
@@ -75,10 +90,17 @@ _ADOPT = Statement(
     .values(parent_session_id=param("parent_session_id"))
 )
 
-_gone = delete(sessions).where(among(_s.session_id, "session_ids")).returning(_s.session_id).cte("gone")
+_gone = (
+    delete(sessions)
+    .where(among(_s.session_id, "session_ids"))
+    .returning(_s.session_id, _s.run_id)
+    .cte("gone")
+)
 _DELETE_SESSIONS = Statement(
     retired_ids.retire(retired_ids.session(_gone.c.session_id)).add_cte(
-        delete(mappings).where(among(_m.session_id, "session_ids")).cte("unmapped")
+        delete(mappings)
+        .where(_m.run_id == _gone.c.run_id, _m.session_id == _gone.c.session_id)
+        .cte("unmapped")
     )
 )
 _ended = delete(runs).where(_in_runs(runs)).returning(_r.run_id).cte("ended")
@@ -118,6 +140,8 @@ async def _purge_runs(write: Write, run_ids: list[str]) -> None:
             # Hang what is left of the tree on a Session that is still to go, so that the next step finds it.
             await write.all(_ADOPT, session_ids=descendants, parent_session_id=mapped[0])
             await remove_sessions(write, descendants)
+            return
+        if not await _empty(write, _OTHER_TURNS, session_ids=mapped):
             return
         await remove_sessions(write, mapped)
     if len(mapped) < ROWS_PER_STEP:

@@ -16,11 +16,15 @@ from .writes import Write, refusing
 
 _r = runs.c
 _VISIBLE = select(*records.RUN).where(records.RUN_VISIBLE)
+# Always true. Only a query that says so may use the index of Runs by number.
+BY_NUMBER = _r.number > 0
 
 BY_ID = by(_VISIBLE, _r.run_id)
 LIVE = by(_VISIBLE.where(_r.completed_at.is_(None)), _r.conversation_id)
 LATEST = Lookup(
-    lambda key: _VISIBLE.where(_r.conversation_id == key.conversation_id).order_by(_r.number.desc()),
+    lambda key: _VISIBLE.where(_r.conversation_id == key.conversation_id, BY_NUMBER).order_by(
+        _r.number.desc()
+    ),
     conversation_id=Text,
 )
 ALL = Listing("runs", _VISIBLE, (_r.created_at, _r.run_id), newest_first=True, any_of=_r.status)
@@ -31,6 +35,7 @@ OF_CONVERSATION = Listing(
     parent=_r.conversation_id,
     newest_first=True,
     any_of=_r.status,
+    unfiltered=(BY_NUMBER,),
 )
 
 _MESSAGE_ID = param("originating_message_id")
@@ -69,7 +74,7 @@ _INSERT = Statement(
         **{name: param(name) for name in ("status", "approval_policy", "goal", "metadata")},
     )
     .returning(*records.RUN)
-    .add_cte(sessions.INSERT_SESSIONS.cte("workers"), sessions.INSERT_MAPPINGS.cte("mapped"))
+    .add_cte(sessions.INSERT_BOTH)
 )
 
 

@@ -50,9 +50,17 @@ INSERT_SESSIONS = insert(sessions).from_select(
     # In one order, so that two Conversations that race for the same ids cannot deadlock.
     .order_by(_new.c.session_id.collate("C")),
 )
-INSERT_MAPPINGS = insert(mappings).from_select(
-    ["conversation_id", "run_id", "session_id", "role", "member_id"],
-    select(CONVERSATION_ID, RUN_ID, _new.c.session_id, _new.c.role, _new.c.member_id),
+_MAPPING_COLUMNS = ["conversation_id", "run_id", "session_id", "role", "member_id"]
+_mappings = select(CONVERSATION_ID, RUN_ID, _new.c.session_id, _new.c.role, _new.c.member_id)
+INSERT_MAPPINGS = insert(mappings).from_select(_MAPPING_COLUMNS, _mappings)
+_created = INSERT_SESSIONS.returning(_s.session_id).cte("created")
+# Both as CTEs. Counting makes the mappings wait, so that the Sessions' key and order decide every race.
+INSERT_BOTH = (
+    insert(mappings)
+    .from_select(
+        _MAPPING_COLUMNS, _mappings.where(select(func.count()).select_from(_created).scalar_subquery() >= 0)
+    )
+    .cte("mapped")
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Integer, and_, exists, func, insert, select, update
+from sqlalchemy import Integer, and_, delete, exists, func, insert, select, update
 from sqlalchemy.dialects.postgresql import array
 
 from . import json_text, locks, records, retries, sessions, tables, turns
@@ -34,7 +34,12 @@ _LOCK_RUN = locks.run_with(
     .label("rival"),
 )
 _LOCK_TURN = locking(turns.IN_CONTEXT.where(_THIS, records.TURN_VISIBLE), _t.conversation_id)
-_READ = Statement(select(*records.TURN, _t.input_hash, _t.finished_by_holder).where(_THIS))
+_READ = Statement(
+    select(*records.TURN, _t.input_hash, _t.finished_by_holder, records.TURN_VISIBLE.label("visible")).where(
+        _THIS
+    )
+)
+_PURGE = Statement(delete(tables.turns).where(_THIS))
 _STARTED = {
     "status": "RUNNING",
     "started_at": NOW,
@@ -81,6 +86,10 @@ async def _lock_run(write: Write, ids: dict[str, Any]) -> tuple[Row, Row]:
     """The Run, and the Turn if it exists."""
     run = await locks.run(write, statement=_LOCK_RUN, **ids)
     turn = await write.one(_READ, **ids) if run["known"] else None
+    if turn is not None and not turn["visible"]:
+        # A deleted Run's Turn gives up its id at once, whenever the purge comes.
+        await write.all(_PURGE, **ids)
+        return run, None
     if turn is not None and turn["run_id"] != run["run_id"]:
         raise retries.conflict("turnId", ids["turn_id"], ownerRunId=turn["run_id"])
     return run, turn

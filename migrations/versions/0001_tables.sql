@@ -49,6 +49,9 @@ CREATE TABLE agent_org_conversations (
     input_hash bytea
 ) WITH (fillfactor = 80);
 CREATE INDEX conversations_by_age ON agent_org_conversations (created_at, conversation_id);
+-- Through its coordinator mapping, this also holds a Run to its Conversation.
+ALTER TABLE agent_org_sessions ADD CONSTRAINT session_has_a_conversation FOREIGN KEY (conversation_id)
+    REFERENCES agent_org_conversations DEFERRABLE INITIALLY DEFERRED;
 
 -- Conversations by label, newest first. A trigger keeps it equal to the labels column.
 CREATE TABLE agent_org_labels (
@@ -60,7 +63,7 @@ CREATE TABLE agent_org_labels (
 
 CREATE TABLE agent_org_runs (
     run_id text COLLATE "C" CONSTRAINT run_id_is_global PRIMARY KEY,
-    conversation_id text COLLATE "C" NOT NULL CONSTRAINT run_has_a_conversation REFERENCES agent_org_conversations,
+    conversation_id text COLLATE "C" NOT NULL,
     number integer NOT NULL CONSTRAINT run_numbers_start_at_one CHECK (number >= 1),
     status text COLLATE "C" NOT NULL CONSTRAINT run_status_is_known
         CHECK (status IN ('STARTING', 'RUNNING', 'PAUSED', 'COMPLETED', 'FAILED', 'CANCELLED', 'ABANDONED')),
@@ -77,7 +80,6 @@ CREATE TABLE agent_org_runs (
     end_reason text,
     metadata text NOT NULL DEFAULT '{}',
     input_hash bytea,
-    CONSTRAINT runs_by_number UNIQUE (conversation_id, number),
     CONSTRAINT runs_with_conversation UNIQUE (run_id, conversation_id),
     CONSTRAINT pause_cause_only_while_paused CHECK (paused_by IS NULL OR status = 'PAUSED'),
     -- Invariant 2: no terminal Run without completed_at, and no live one with it.
@@ -92,7 +94,10 @@ CREATE UNIQUE INDEX one_live_run_per_conversation ON agent_org_runs (conversatio
 -- Invariant 8: no two Runs of a Conversation from one message.
 CREATE UNIQUE INDEX one_run_per_originating_message ON agent_org_runs (originating_message_id, conversation_id)
     WHERE originating_message_id IS NOT NULL;
-CREATE INDEX runs_by_status_and_number ON agent_org_runs (conversation_id, status, number);
+-- Every row meets these two predicates. They keep the indexes from queries that do not ask for them: where most
+-- Conversations are small, the planner would as soon scan a Conversation's Runs as probe for one by its id.
+CREATE UNIQUE INDEX runs_by_number ON agent_org_runs (conversation_id, number) WHERE number > 0;
+CREATE INDEX runs_by_status_and_number ON agent_org_runs (conversation_id, status, number) WHERE status IS NOT NULL;
 CREATE INDEX runs_by_age ON agent_org_runs (created_at, run_id);
 CREATE INDEX runs_by_status_and_age ON agent_org_runs (status, created_at, run_id);
 CREATE INDEX runs_by_predecessor ON agent_org_runs (continued_from_run_id, conversation_id)
@@ -119,9 +124,10 @@ CREATE TABLE agent_org_run_sessions (
         ELSE member_id IS NULL AND NOT replaced
     END)
 );
--- Invariant 3: no second Run for a worker or subagent.
+-- Invariant 3: no second Run for a worker or subagent. The role leads so that a probe for one Run's coordinator
+-- cannot choose this index, and scan all the mappings of the root.
 CREATE UNIQUE INDEX one_run_per_worker
-    ON agent_org_run_sessions (session_id, (CASE role WHEN 'COORDINATOR' THEN run_id ELSE '' END));
+    ON agent_org_run_sessions (role, session_id, (CASE role WHEN 'COORDINATOR' THEN run_id ELSE '' END));
 -- Invariant 5: no second current Session for a member.
 CREATE UNIQUE INDEX one_current_session_per_member ON agent_org_run_sessions (run_id, member_id)
     WHERE member_id IS NOT NULL AND NOT replaced;
