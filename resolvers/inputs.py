@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from graphql import Undefined
+
 from ..db import json_text
 from ..db.errors import invalid, too_large
 from ..db.values import identifier, storable
@@ -79,9 +81,14 @@ class _Checker:
                 raise oversized
             if depth > limits.MAX_METADATA_DEPTH:
                 raise too_large(field, f"{limits.MAX_METADATA_DEPTH} levels of nesting")
-            inner = (
+            inner = [
                 item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent)
-            )
+            ]
+            # graphql-core reads these two from a literal as Undefined and NaN.
+            if any(item is Undefined or item != item for item in inner):
+                raise invalid(
+                    field, "holds a variable that was not given, or an integer of over 4,300 digits"
+                )
             level = [item for item in inner if isinstance(item, dict | list)]
         repaired = storable(value)
         size = len(json_text.encode(repaired))
