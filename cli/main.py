@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..db.errors import Refusal
-from . import graphiql
+from . import graphiql, legacy
 from .terminal import plain
 
 _EPILOG = """\b
@@ -60,7 +60,7 @@ class _Commands(click.Group):
 @click.group(
     "runroster",
     cls=_Commands,
-    commands=[graphiql.graphiql_assets],
+    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
