@@ -13,9 +13,11 @@ from .writes import Write, locking
 LIVE_STATUSES = ("STARTING", "RUNNING", "PAUSED")
 
 _live = runs.alias("live")
+# A range, because given an equality the planner takes the column for unique in every index, and so may read
+# all of the Conversation's Runs.
 LIVE_RUN_ID = (
     select(_live.c.run_id)
-    .where(_live.c.conversation_id == CONVERSATION_ID, _live.c.completed_at.is_(None))
+    .where(_live.c.conversation_id.between(CONVERSATION_ID, CONVERSATION_ID), _live.c.completed_at.is_(None))
     .scalar_subquery()
     .label("live_run_id")
 )

@@ -7,10 +7,11 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import Boolean, Integer, LargeBinary, Text, delete, exists, func, null, select, update
+from sqlalchemy import Boolean, Integer, LargeBinary, Text, delete, exists, func, null, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
 from . import json_text, members, records
+from .lookups import Selection
 from .statements import NOW, RUN_ID, Expression, Row, Statement, among, arrays, param, unnested
 from .tables import Time, mailboxes, messages, runs
 from .writes import Write
@@ -57,8 +58,12 @@ _MARK_READ = Statement(
     .values(read_at=NOW)
     .returning(_message.message_id, _message.to_member_id)
 )
-UNREAD = (_message.run_id == _box.run_id, _message.to_member_id == _box.member_id, _message.read_at.is_(None))
-_CLOSE_EMPTY = Statement(delete(mailboxes).where(_OF_RUN, _OF_MEMBERS, ~exists().where(*UNREAD)))
+_UNREAD = (
+    _message.run_id == _box.run_id,
+    _message.to_member_id == _box.member_id,
+    _message.read_at.is_(None),
+)
+_CLOSE_EMPTY = Statement(delete(mailboxes).where(_OF_RUN, _OF_MEMBERS, ~exists().where(*_UNREAD)))
 _reset = update(mailboxes).where(_OF_RUN).values(failed_wakes=0, due_at=_if_running(NOW))
 _RESET = Statement(_reset.where(_OF_MEMBERS))
 _POSTPONE = Statement(
@@ -71,6 +76,26 @@ _POSTPONE = Statement(
 RELEASE = Statement(_reset)
 HOLD = Statement(update(mailboxes).where(_OF_RUN).values(due_at=null()))
 CLOSE = Statement(delete(mailboxes).where(_OF_RUN))
+# Keeps members out of other claims' way during their wakes. However a wake ends, it makes its member due again.
+TAKE = update(mailboxes).where(_OF_RUN, _OF_MEMBERS).values(due_at=null())
+
+
+def named(run_id: Expression, message_ids: Expression, *columns: Expression) -> Selection:
+    """The messages in an array of ids, in its order.
+
+    Each is a probe of its own, as a range that only the primary key has in order. Given `= ANY`, the planner reads
+    a Run's whole history if most Runs have little.
+    """
+    ids = func.unnest(message_ids).table_valued("message_id").render_derived("named")
+    found = (
+        select(*columns)
+        .where(_message.run_id == run_id, _message.message_id.between(ids.c.message_id, ids.c.message_id))
+        .order_by(_message.message_id)
+        .limit(1)
+        .correlate_except(messages)
+        .lateral("message")
+    )
+    return select(found).join_from(ids, found, true())
 
 
 class Notice(NamedTuple):

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ARRAY, Text, func, select
 
 from . import json_text, lifecycle, locks, mailboxes, members, records, retries, runs
 from .errors import not_found
 from .listings import Listing
 from .lookups import by
-from .statements import RUN_ID, Row, Statement, among, param
+from .statements import RUN_ID, Row, Statement, param
 from .tables import messages
 from .writes import Write
 
@@ -22,12 +22,8 @@ OF_RUN = Listing(
 UNREAD_OF_RUN = replace(OF_RUN, query=OF_RUN.query.where(_m.read_at.is_(None)))
 
 _LOCK_TO_SEND = locks.run_with(retries.stored_hash(messages), members.ROSTER, *locks.HOLDER)
-_LOCK_TO_READ = locks.run_with(
-    select(func.array_agg(_m.message_id))
-    .where(_m.run_id == RUN_ID, among(_m.message_id, "message_ids"))
-    .scalar_subquery()
-    .label("known")
-)
+_known = mailboxes.named(RUN_ID, param("message_ids", ARRAY(Text)), _m.message_id)
+_LOCK_TO_READ = locks.run_with(func.array(_known.scalar_subquery()).label("known"))
 _READ = Statement(select(*records.MESSAGE).where(_m.run_id == RUN_ID, _m.message_id == param("message_id")))
 
 
@@ -68,7 +64,7 @@ async def send_from_user(write: Write, **input: Any) -> Row:
 
 async def acknowledge(write: Write, run_id: str, message_ids: list[str]) -> Row:
     run = await locks.run(write, run_id, _LOCK_TO_READ, message_ids=message_ids)
-    if unknown := set(message_ids).difference(run["known"] or ()):
+    if unknown := set(message_ids).difference(run["known"]):
         raise not_found("message in this Run named", min(unknown), "messageIds")
     await mailboxes.mark_read(write, run_id, message_ids)
     # Checked afterwards, so that a retry which has nothing left to mark succeeds on an ended Run.

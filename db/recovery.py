@@ -1,24 +1,37 @@
 """Ending the Turns whose holders are gone. Recovery never ends a Run."""
 
-from sqlalchemy import func, select
+from datetime import timedelta
+
+from sqlalchemy import func, select, true
 
 from . import conversations, lifecycle, locks, records, retries, tables, turns, writes
 from .database import Database
-from .statements import Row, Statement
+from .statements import Row, Statement, param
 from .writes import SYSTEM, Write
 
 LAPSES_PER_TRANSACTION = 50
+# A busy Conversation's lock may never be free. After this long the watchdog queues for it, but only briefly.
+OVERDUE = timedelta(seconds=2)
+QUEUE_TIMEOUT = "1s"
+
+_SET_LOCK_TIMEOUT = Statement(select(func.set_config("lock_timeout", param("timeout"), True)))
 
 _t, _c = tables.turns.c, tables.conversations.c
-# Skipping locked Conversations lets the watchdogs of many replicas share the work, and never wait on a writer.
-_LOCK_LAPSED = Statement(
-    select(_c.conversation_id)
-    .join_from(tables.turns, tables.conversations, _c.conversation_id == _t.conversation_id)
+_lapsed = (
+    select(_t.conversation_id, (func.now() - _t.lease_expires_at).label("overdue"))
     .where(_t.lease_expires_at <= func.now(), records.TURN_VISIBLE)
     .order_by(_t.lease_expires_at)
-    .limit(LAPSES_PER_TRANSACTION)
-    .with_for_update(of=tables.conversations, key_share=True, skip_locked=True)
 )
+_OLDEST_LAPSED = Statement(_lapsed.limit(1))
+_turn = _lapsed.subquery("lapsed")
+# Skipping locked Conversations lets the watchdogs of many replicas share the work.
+_locked = (
+    select(_c.conversation_id)
+    .where(_c.conversation_id == _turn.c.conversation_id)
+    .with_for_update(key_share=True, skip_locked=True)
+    .lateral("locked")
+)
+_LOCK_LAPSED = Statement(select(_locked).join_from(_turn, _locked, true()).limit(LAPSES_PER_TRANSACTION))
 
 
 async def recover(write: Write, conversation_id: str, request_id: str | None = None) -> Row:
@@ -42,6 +55,13 @@ async def fail_lapsed(database: Database) -> bool:
 
 
 async def _fail_lapsed(write: Write) -> None:
-    for conversation_id in {row["conversation_id"] for row in await write.all(_LOCK_LAPSED)}:
+    oldest = await write.one(_OLDEST_LAPSED)
+    if oldest is None:
+        return
+    lapsed = await write.all(_LOCK_LAPSED)
+    if not lapsed and oldest["overdue"] > OVERDUE:
+        await write.all(_SET_LOCK_TIMEOUT, timeout=QUEUE_TIMEOUT)
+        lapsed = [oldest]
+    for conversation_id in {row["conversation_id"] for row in lapsed}:
         if await write.lock(locks.CONVERSATION, conversation_id=conversation_id):
             await turns.end(write, await write.all(turns.LAPSED), "FAILED", "The Turn's lease ran out.")

@@ -32,14 +32,16 @@ async def after_resume(write: Write, run_id: str) -> None:
     await _remind(write, run_id, None, "RUN_RESUMED", "The Run was resumed, and you have unfinished work.")
 
 
-async def after_failed_turn(write: Write, run_id: str, member_id: str) -> None:
-    await _remind(
+async def after_failed_turn(write: Write, run_id: str, member_id: str) -> bool:
+    """Returns whether the member was mailed."""
+    return await _remind(
         write, run_id, member_id, "TURN_FAILED", "Your last Turn failed, and you have unfinished work."
     )
 
 
-async def _remind(write: Write, run_id: str, member_id: str | None, kind: str, text: str) -> None:
+async def _remind(write: Write, run_id: str, member_id: str | None, kind: str, text: str) -> bool:
     stalled = await write.all(_STALLED, run_id=run_id, member_id=member_id)
     await mailboxes.notify(
         write, run_id, [Notice(row["member_id"], text, {"notice": kind}) for row in stalled]
     )
+    return bool(stalled)

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import LargeBinary, Text, any_, func, insert, select, update
 
-from . import approvals, json_text, locks, mailboxes, members, records, retries
+from . import approvals, id_lists, json_text, locks, mailboxes, members, records, retries
 from .errors import Code, Refusal, invalid, not_found
 from .listings import Listing
 from .lookups import by
@@ -16,8 +16,6 @@ from .writes import Write
 
 MAX_TASKS = 1000
 OPEN_STATUSES = ("PENDING", "IN_PROGRESS")
-# Ids hold no control characters, so a list of them can travel as one element of an array parameter.
-_SEPARATOR = "\n"
 
 _t = tasks.c
 
@@ -68,7 +66,7 @@ _INSERT = Statement(
             NOW,
             NOW.label("updated_at"),
             *list(_new.c)[:-2],
-            func.string_to_array(_new.c.blockers, _SEPARATOR),
+            id_lists.split(_new.c.blockers),
         ),
     )
 )
@@ -113,7 +111,7 @@ async def create(
         stored = (board[task_id]["input_hash"] or b"") if task_id in board else None
         if not retries.is_replay(stored, input_hash, "taskId", task_id):
             blocked_by = list(dict.fromkeys(task.get("blocked_by") or ()))
-            derived = {"status": "PENDING", "blocked_by": blocked_by, "blockers": _SEPARATOR.join(blocked_by)}
+            derived = {"status": "PENDING", "blocked_by": blocked_by, "blockers": id_lists.join(blocked_by)}
             new[task_id] = {"owner_member_id": None, "input_hash": input_hash} | task | derived
     if new:
         locks.require_holder(run, as_turn)

@@ -1,6 +1,6 @@
 """Turns as records, and what follows when they end. `turn_intents` has the mutations."""
 
-from sqlalchemy import Boolean, Text, and_, null, select, update
+from sqlalchemy import Boolean, Text, null, select, update
 
 from . import locks, mailboxes, members, records, reminders, tables, tasks
 from .errors import Code, Refusal
@@ -26,23 +26,25 @@ CURRENT = Lookup(
 )
 
 _box = tables.mailboxes.c
-# A Turn with all that `end` needs to know. A subagent or a replaced worker has no member_id.
-IN_CONTEXT = (
-    select(
-        *records.TURN,
-        _t.finished_by_holder,
-        _t.message_ids,
-        runs.c.status.label("run_status"),
-        mappings.c.member_id,
-        _box.failed_wakes,
-    )
-    .join_from(turns, runs, runs.c.run_id == _t.run_id)
-    .outerjoin(
-        mappings,
-        and_(mappings.c.run_id == _t.run_id, mappings.c.session_id == _t.session_id, members.CURRENT),
-    )
-    .outerjoin(tables.mailboxes, and_(_box.run_id == _t.run_id, _box.member_id == mappings.c.member_id))
+_member_id = (
+    select(mappings.c.member_id)
+    .where(mappings.c.run_id == _t.run_id, mappings.c.session_id == _t.session_id, ~mappings.c.replaced)
+    .correlate(turns)
+    .scalar_subquery()
 )
+# A Turn with all that `end` needs to know. A subagent or a replaced worker has no member_id.
+# Subqueries are always probes, whereas a join may read a whole table that was small when it was last analysed.
+IN_CONTEXT = select(
+    *records.TURN,
+    _t.finished_by_holder,
+    _t.message_ids,
+    select(runs.c.status).where(runs.c.run_id == _t.run_id).scalar_subquery().label("run_status"),
+    _member_id.label("member_id"),
+    select(_box.failed_wakes)
+    .where(_box.run_id == _t.run_id, _box.member_id == _member_id)
+    .scalar_subquery()
+    .label("failed_wakes"),
+).select_from(turns)
 _active = IN_CONTEXT.where(ACTIVE)
 _here = _active.where(_t.conversation_id == CONVERSATION_ID)
 ACTIVE_OF_CONVERSATION = Statement(_here)
@@ -106,12 +108,13 @@ async def _follow_up(write: Write, turn: Row, status: str) -> None:
     if member_id is None or turn["run_status"] not in locks.LIVE_STATUSES:
         return
     if status == "COMPLETED":
-        if turn["failed_wakes"]:
+        if is_wake or turn["failed_wakes"]:
             await mailboxes.reset(write, run_id, [member_id])
         return
     if status == "FAILED":
         await tasks.release(write, run_id, member_id)
     if is_wake and turn["failed_wakes"] is not None:
         await mailboxes.back_off(write, run_id, member_id, turn["session_id"], turn["failed_wakes"] + 1)
-    elif status == "FAILED":
-        await reminders.after_failed_turn(write, run_id, member_id)
+    elif status == "FAILED" and await reminders.after_failed_turn(write, run_id, member_id) and is_wake:
+        # Its mail was acknowledged, and the count went with the mailbox. A reminder must not start it afresh.
+        await mailboxes.back_off(write, run_id, member_id, turn["session_id"], turn["attempt"])

@@ -21,11 +21,16 @@ def _count(name: str, table: Table, *where: Expression) -> Expression:
     return select(func.count()).where(table.c.run_id == runs.c.run_id, *where).scalar_subquery().label(name)
 
 
-_ACTIVE = (turns.c.conversation_id == runs.c.conversation_id, turns.c.finished_at.is_(None))
+_active = select().where(
+    turns.c.conversation_id == runs.c.conversation_id,
+    turns.c.run_id == runs.c.run_id,
+    turns.c.finished_at.is_(None),
+)
 _COUNTS = select(
     runs.c.status,
-    _count("active_turns", turns, *_ACTIVE),
-    _count("running_turns", turns, *_ACTIVE, turns.c.started_at.is_not(None)),
+    _active.add_columns(func.count()).scalar_subquery().label("active_turns"),
+    # As a condition, started_at would offer the planner the index of all Turns that ever ran.
+    _active.add_columns(func.count(turns.c.started_at)).scalar_subquery().label("running_turns"),
     _count("all_tasks", tables.tasks),
     _count("open_tasks", tables.tasks, tasks.OPEN),
     _count("completed_tasks", tables.tasks, tables.tasks.c.status == "COMPLETED"),

@@ -5,11 +5,11 @@ from operator import itemgetter
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Integer, Text, and_, any_, exists, func, insert, select, true
+from sqlalchemy import FromClause, Integer, Text, func, insert, select, true
 
-from . import json_text, locks, mailboxes, members, records, retries, tables, turn_intents, turns
+from . import id_lists, json_text, locks, mailboxes, members, records, retries, tables, turn_intents, turns
 from .errors import not_found
-from .lookups import ListLookup
+from .lookups import ListLookup, Selection
 from .retries import INPUT_HASH
 from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, arrays, param, unnested
 from .tables import conversations, mappings, messages
@@ -20,25 +20,49 @@ MAX_MESSAGES = 128
 MAX_WAKE_BYTES = 1024 * 1024
 # A claim stops here, so that its answer stays well within the limit and no claimed wake goes unseen.
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
-_SEPARATOR = "\n"
 
 _box, _m, _t, _message = tables.mailboxes.c, mappings.c, tables.turns.c, messages.c
 _CLAIM_ID = param("claim_id")
 
-MAIL = ListLookup(
-    lambda key: (
-        select(*records.MESSAGE)
-        .join_from(
-            tables.turns,
-            messages,
-            and_(_message.run_id == _t.run_id, _message.message_id == any_(_t.message_ids)),
-        )
-        .where(_t.session_id == key.session_id, _t.turn_id == key.turn_id)
-        .order_by(_message.position)
-    ),
-    session_id=Text,
-    turn_id=Text,
-)
+
+def _mail_of(key: Any) -> Selection:
+    turn = select(_t.run_id, _t.message_ids).where(_t.session_id == key.session_id, _t.turn_id == key.turn_id)
+    turn = turn.limit(1).correlate_except(tables.turns).lateral("turn")
+    mail = mailboxes.named(turn.c.run_id, turn.c.message_ids, *records.MESSAGE).lateral("mail")
+    return select(mail).join_from(turn, mail, true())
+
+
+def _lock_due(boxes: Selection) -> Statement:
+    """Each step is a lateral probe, so that the work ends with the limit and only what is taken gets locked."""
+    box = boxes.subquery("box")
+    due = select(box).where(box.c.due_at <= func.statement_timestamp()).order_by(box.c.due_at).subquery("due")
+    idle = _idle_session(due)
+    locked = (
+        select(conversations.c.conversation_id)
+        .where(conversations.c.conversation_id == idle.c.conversation_id)
+        .with_for_update(key_share=True, skip_locked=True)
+        .correlate_except(conversations)
+        .lateral("locked")
+    )
+    query = select(due.c.run_id, due.c.member_id).join_from(due, idle, true()).join(locked, true())
+    return Statement(query.limit(param("limit", Integer)))
+
+
+def _idle_session(member: FromClause) -> FromClause:
+    """The member's current Session, unless it has an active Turn."""
+    active = select(_t.status).where(_t.session_id == _m.session_id, turns.ACTIVE)
+    active = active.order_by(_t.status.desc(), _t.position).limit(1).correlate_except(tables.turns)
+    return (
+        select(_m.session_id, _m.conversation_id)
+        .where(_m.run_id == member.c.run_id, _m.member_id == member.c.member_id, members.CURRENT)
+        .where(active.scalar_subquery().is_(None))
+        .limit(1)
+        .correlate_except(mappings)
+        .lateral("idle")
+    )
+
+
+MAIL = ListLookup(_mail_of, session_id=Text, turn_id=Text)
 
 # Two calls with one claimId take turns, so that the second finds the first one's Turns.
 _LOCK_CLAIM = Statement(select(func.pg_advisory_xact_lock(func.hashtextextended(_CLAIM_ID, 0))))
@@ -47,43 +71,36 @@ _CLAIMED = Statement(
     .where(_t.claim_id == _CLAIM_ID)
     .order_by(_t.position)
 )
-_DUE = (
-    select(_box.run_id, _box.member_id)
-    .join_from(tables.mailboxes, mappings, and_(_m.run_id == _box.run_id, _m.member_id == _box.member_id))
-    .where(
-        members.CURRENT,
-        _box.due_at <= func.statement_timestamp(),
-        ~exists().where(_t.session_id == _m.session_id, turns.ACTIVE),
-    )
-)
-_lock_due = (
-    _DUE.join(conversations, conversations.c.conversation_id == _m.conversation_id)
-    .order_by(_box.due_at)
-    .limit(param("limit", Integer))
-    .with_for_update(of=conversations, key_share=True, skip_locked=True)
-)
-_LOCK_DUE = Statement(_lock_due)
-_LOCK_DUE_IN_RUN = Statement(_lock_due.where(_box.run_id == RUN_ID))
+_LOCK_DUE = _lock_due(select(tables.mailboxes))
+# The offset keeps the planner from searching the due members of all Runs.
+_LOCK_DUE_IN_RUN = _lock_due(select(tables.mailboxes).where(_box.run_id == RUN_ID).offset(0))
 _RUN_EXISTS = Statement(select(true()).where(tables.runs.c.run_id == RUN_ID, records.RUN_VISIBLE))
 
+_wanted = unnested("wanted", run_id=Text, member_id=Text)
+_idle = _idle_session(_wanted)
+_mailbox = (
+    select(_box.failed_wakes, _box.due_at)
+    .where(_box.run_id == _wanted.c.run_id, _box.member_id == _wanted.c.member_id)
+    .limit(1)
+    .lateral("mailbox")
+)
 _oldest = (
     select(
         _message.message_id,
         _message.position,
         (func.octet_length(_message.text) + func.octet_length(_message.metadata)).label("size"),
     )
-    .where(*mailboxes.UNREAD)
+    .where(_message.run_id == _wanted.c.run_id, _message.to_member_id == _wanted.c.member_id)
+    .where(_message.read_at.is_(None))
     .order_by(_message.position)
     .limit(MAX_MESSAGES)
-    .correlate(tables.mailboxes)
     .lateral("oldest")
 )
-_wanted = unnested("wanted", run_id=Text, member_id=Text)
 # Read again under the locks: the first reading may predate another claimer's commit.
 _STILL_DUE = Statement(
-    _DUE.join(_wanted, and_(_wanted.c.run_id == _box.run_id, _wanted.c.member_id == _box.member_id))
-    .join(_oldest, true())
-    .add_columns(_wanted.c.n, _m.session_id, _box.failed_wakes, _oldest.c.message_id, _oldest.c.size)
+    select(_wanted, _idle.c.session_id, _mailbox.c.failed_wakes, _oldest.c.message_id, _oldest.c.size)
+    .select_from(_wanted.join(_mailbox, true()).join(_idle, true()).join(_oldest, true()))
+    .where(_mailbox.c.due_at <= func.statement_timestamp())
     .order_by(_wanted.c.n, _oldest.c.position)
 )
 _new = unnested("wake", session_id=Text, turn_id=Text, attempt=Integer, message_ids=Text)
@@ -100,10 +117,13 @@ _OPEN = {
     "session_id": _new.c.session_id,
     "turn_id": _new.c.turn_id,
     "attempt": _new.c.attempt,
-    "message_ids": func.string_to_array(_new.c.message_ids, _SEPARATOR),
+    "message_ids": id_lists.split(_new.c.message_ids),
 }
 _INSERT = Statement(
-    insert(tables.turns).from_select(list(_OPEN), select(*_OPEN.values())).returning(*records.TURN)
+    insert(tables.turns)
+    .from_select(list(_OPEN), select(*_OPEN.values()))
+    .returning(*records.TURN)
+    .add_cte(mailboxes.TAKE.cte("taken"))
 )
 
 
@@ -135,6 +155,7 @@ async def claim(
             lease_seconds=lease_seconds,
             claim_id=claim_id,
             input_hash=input_hash,
+            member_ids=[wake["member_id"] for wake in wakes],
             **arrays("wake", _new, wakes),
         )
         opened += [dict(turn, member_id=wake["member_id"]) for turn, wake in zip(rows, wakes, strict=True)]
@@ -162,7 +183,7 @@ def _pack(mail: list[Row]) -> dict[str, list[dict[str, Any]]]:
                 "member_id": first["member_id"],
                 "turn_id": f"wake-{uuid4()}",
                 "attempt": first["failed_wakes"] + 1,
-                "message_ids": _SEPARATOR.join(message_ids),
+                "message_ids": id_lists.join(message_ids),
             }
         )
     return by_run
