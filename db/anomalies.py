@@ -1,12 +1,13 @@
 """What the legacy import could not settle by itself."""
 
-from sqlalchemy import any_, exists, func, select, update
+from sqlalchemy import any_, exists, func, select, union, update
+from sqlalchemy.dialects.postgresql import insert
 
 from . import records
 from .errors import not_found
 from .listings import Listing
 from .lookups import by
-from .statements import CONVERSATION_ID, Row, Statement, param
+from .statements import CONVERSATION_ID, Row, Statement, among, param
 from .tables import Texts, anomalies, sessions
 from .writes import Write
 
@@ -35,6 +36,34 @@ RESOLVE_SETTLED = Statement(
         ~exists().where(sessions.c.session_id == any_(_a.session_ids), sessions.c.role.is_(None)),
     )
 )
+RESOLVE = Statement(_resolve.where(among(_a.anomaly_id, "anomaly_ids")))
+
+_FOUND = (_a.anomaly_id, _a.kind, _a.conversation_id, _a.run_ids, _a.session_ids, _a.explanation)
+_record = insert(anomalies).values({column: param(column.name, column.type) for column in _FOUND})
+# One that is found again is brought up to date with the file, and never opened again.
+RECORD = Statement(
+    _record.on_conflict_do_update(
+        index_elements=[_a.anomaly_id],
+        set_={name: _record.excluded[name] for name in ("run_ids", "session_ids", "explanation")},
+        where=~_a.resolved,
+    )
+)
+_stored = select(*_FOUND, _a.resolved)
+_open = _stored.where(~_a.resolved)
+# Those with the given ids, and the open ones about the given Conversations or about Sessions that have none.
+ABOUT = Statement(
+    select(
+        union(
+            _stored.where(among(_a.anomaly_id, "anomaly_ids")),
+            _open.where(among(_a.conversation_id, "conversation_ids")),
+            # Not IS NULL, which would offer the planner an index that holds every orphan's anomaly.
+            _open.where(
+                _a.session_ids.overlap(param("session_ids", Texts)), func.num_nulls(_a.conversation_id) == 1
+            ),
+        ).subquery()
+    )
+)
+
 _THIS = _a.anomaly_id == param("anomaly_id")
 _DISMISS = Statement(_resolve.where(_THIS).returning(_a.anomaly_id))
 _READ = Statement(select(*records.ANOMALY).where(_THIS))

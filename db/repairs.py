@@ -1,6 +1,7 @@
 """Settling an unmapped legacy Session: assign it to a Run, or delete it."""
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import cast, delete, func, select, update
+from sqlalchemy.dialects.postgresql import JSONB
 
 from . import anomalies, deletion, locks, members, purge, records, runs, sessions, tables, turns
 from .errors import not_found
@@ -8,7 +9,10 @@ from .statements import CONVERSATION_ID, RUN_ID, SESSION_ID, Row, Statement, par
 from .tables import mappings
 from .writes import Write, refusing
 
-_s = tables.sessions.c
+# The key in an unmapped Session's `metadata.legacy` that lists the Runs which its legacy Turns named.
+EVIDENCE = "turnRunIds"
+
+_s, _t = tables.sessions.c, tables.turns.c
 _THIS = _s.session_id == SESSION_ID
 _LOCK_RUN = locks.run_with(members.ROSTER)
 _FIND = Statement(select(_s.conversation_id).where(_THIS))
@@ -28,7 +32,26 @@ _ASSIGN = Statement(
     .returning(*records.SESSION)
     .add_cte(sessions.INSERT_MAPPINGS.cte("mapped"))
 )
-_DELETE_TURNS = Statement(delete(tables.turns).where(tables.turns.c.session_id == SESSION_ID))
+_delete_turns = delete(tables.turns).where(_t.session_id == SESSION_ID)
+_DELETE_TURNS = Statement(_delete_turns)
+# A mapped Session is deleted with its Run, so no other Run may keep a Turn of it.
+_DROP_OTHER_TURNS = Statement(_delete_turns.where(_t.run_id != RUN_ID))
+
+_child = tables.sessions.alias("child").c
+_children = select(_child.session_id).where(_child.role.is_(None))
+_below = _children.where(_child.parent_session_id == SESSION_ID).cte("below", recursive=True)
+_below = _below.union(_children.where(_child.parent_session_id == _below.c.session_id))
+# The parent walk now leads from these to the assigned Run, and must not where their own Turns named another.
+_FENCE_DESCENDANTS = Statement(
+    update(tables.sessions)
+    .where(
+        _s.session_id == _below.c.session_id,
+        _s.role.is_(None),
+        func.jsonb_extract_path(cast(_s.metadata, JSONB), "legacy", EVIDENCE)
+        != func.jsonb_build_array(RUN_ID),
+    )
+    .values(ambiguous=True)
+)
 
 
 async def assign(write: Write, session_id: str, run_id: str, member_id: str | None = None) -> Row:
@@ -56,6 +79,8 @@ async def assign(write: Write, session_id: str, run_id: str, member_id: str | No
         assigned = await write.one(
             _ASSIGN, session_id=session_id, run_id=run_id, role=role, **sessions.to_insert([mapping])
         )
+    await write.all(_DROP_OTHER_TURNS, session_id=session_id, run_id=run_id)
+    await write.all(_FENCE_DESCENDANTS, session_id=session_id, run_id=run_id)
     await write.all(anomalies.RESOLVE_SETTLED, session_ids=[session_id])
     return assigned
 

@@ -1,0 +1,54 @@
+"""`runroster import` and `runroster anomalies`. Each imports its code only when it runs."""
+
+from pathlib import Path
+
+import click
+
+OPEN_ANOMALIES = 3
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(readable=False, path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Give the report, and import nothing.")
+@click.option(
+    "--keep-live",
+    metavar="RUN_ID",
+    multiple=True,
+    help="Of a root's several live Runs, keep this one and abandon the others. Repeatable.",
+)
+@_json_option
+def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool) -> None:
+    """Import the history in an ORG2 sessions.db.
+
+    FILE is only read, and may be open in the app. Importing again adds only what is not here yet.
+    The exit status is 0 if all is clean, 3 if anomalies are open, and 1 on failure.
+    """
+    import asyncio
+
+    from ..migrations.legacy import importer
+    from . import legacy_reports
+    from .environment import database_url
+
+    with (
+        legacy_reports.progress_bar() as progress,
+        importer.read(file.expanduser(), keep_live) as job,
+        database_url() as url,
+    ):
+        report = asyncio.run(job.run(url, dry_run, progress))
+    (legacy_reports.print_json if as_json else legacy_reports.print_tables)(report)
+    if dry_run:
+        click.echo("This was a dry run: no row was imported, and no anomaly was stored.", err=True)
+    if report.open_anomalies:
+        raise click.exceptions.Exit(OPEN_ANOMALIES)
+
+
+@click.command()
+@click.option("--resolved", is_flag=True, help="List the resolved ones instead.")
+@_json_option
+def anomalies(resolved: bool, as_json: bool) -> None:
+    """List what imports left unsettled, each with its way out."""
+    from . import legacy_reports
+
+    legacy_reports.list_anomalies(resolved, as_json)

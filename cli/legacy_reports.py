@@ -1,0 +1,122 @@
+"""What `runroster import` and `runroster anomalies` print."""
+
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from ..migrations.legacy import rows
+from ..migrations.legacy.findings import Finding
+from ..migrations.legacy.reports import Adjustment, Reason, Report
+from .terminal import plain
+
+if TYPE_CHECKING:
+    from .client import Client, Data
+
+_PAGE = """
+query($resolved: Boolean!, $after: String) {
+  anomalies(first: 100, after: $after, resolved: $resolved) {
+    pageInfo { hasNextPage endCursor }
+    nodes { anomalyId kind conversationId runIds sessionIds explanation resolvedAt }
+  }
+}"""
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading the file", total=None)
+        yield lambda done, total: bar.update(task, description="Importing", completed=done, total=total)
+
+
+def _left_behind(report: Report) -> list[tuple[str, Reason, int]]:
+    counts = (
+        (table, reason, report.left_behind[table, reason]) for table in rows.TABLES for reason in Reason
+    )
+    return [entry for entry in counts if entry[2]]
+
+
+def _as_api(anomaly: Finding) -> "Data":
+    names = ("anomalyId", "kind", "conversationId", "runIds", "sessionIds", "explanation")
+    return dict(zip(names, anomaly, strict=True))
+
+
+def print_json(report: Report) -> None:
+    answer = {
+        "conversations": report.conversations,
+        "imported": {table: report.imported[table] for table in rows.TABLES},
+        "leftBehind": [
+            {"table": table, "reason": reason.name, "rows": count}
+            for table, reason, count in _left_behind(report)
+        ],
+        "adjusted": {kind.name: report.adjusted[kind] for kind in Adjustment if report.adjusted[kind]},
+        "openAnomalies": dict(sorted(report.open_anomalies.items())),
+        "anomalies": list(map(_as_api, report.listed)),
+    }
+    click.echo(json.dumps(answer, indent=2))
+
+
+def print_tables(report: Report) -> None:
+    click.echo(f"Conversations imported: {report.conversations:,}")
+    _print_table(["Imported"], [(name, report.imported[name]) for name in rows.TABLES])
+    _print_table(["Left behind", "Because it"], [(t, why.value, n) for t, why, n in _left_behind(report)])
+    _print_table(["Adjusted"], [(kind.value, report.adjusted[kind]) for kind in Adjustment])
+    _print_table(["Open anomalies"], sorted(report.open_anomalies.items()))
+    for anomaly in report.listed:
+        click.echo(f"\n{_describe(_as_api(anomaly))}")
+    if unlisted := report.open_anomalies.total() - len(report.listed):
+        click.echo(
+            f"\n{unlisted:,} more are not shown. After an import, `runroster anomalies` lists them all."
+        )
+
+
+def _print_table(headings: list[str], entries: list[tuple]) -> None:
+    """Each entry ends with its count. Those that count nothing are left out."""
+    columns = [Column(heading, overflow="fold") for heading in headings]
+    table = Table(*columns, Column("Count", justify="right", no_wrap=True), box=None, pad_edge=False)
+    for *labels, count in entries:
+        if count:
+            table.add_row(*labels, f"{count:,}")
+    if table.rows:
+        Console().print("", table)
+
+
+def _describe(anomaly: "Data") -> str:
+    """The explanation is not wrapped, so that the command or mutation in it can be copied."""
+    return f"{anomaly['kind']} {anomaly['anomalyId']}\n  {plain(anomaly['explanation'])}"
+
+
+def list_anomalies(resolved: bool, as_json: bool) -> None:
+    """They are printed a page at a time, so memory does not grow with their number."""
+    # The schema takes a while to build, and an import has no use for it.
+    from . import client
+
+    async def work(api: "Client") -> None:
+        count = 0
+        async for anomaly in _anomalies(api, resolved):
+            if as_json:
+                click.echo((",\n  " if count else "[\n  ") + json.dumps(anomaly), nl=False)
+            else:
+                click.echo(("\n" if count else "") + _describe(anomaly))
+            count += 1
+        if as_json:
+            click.echo("\n]" if count else "[]")
+        elif not count:
+            click.echo(f"There are no {'resolved' if resolved else 'open'} anomalies.")
+
+    client.run(work)
+
+
+async def _anomalies(api: "Client", resolved: bool) -> AsyncIterator["Data"]:
+    after, more = None, True
+    while more:
+        page = (await api.execute(_PAGE, resolved=resolved, after=after))["anomalies"]
+        for anomaly in page["nodes"]:
+            yield anomaly
+        after, more = page["pageInfo"]["endCursor"], page["pageInfo"]["hasNextPage"]

@@ -1,0 +1,33 @@
+"""Planning workers that no root leads down to, with the Sessions below them and on any loop above."""
+
+from . import findings, rows, sessions
+from .plans import Plan
+from .reports import Reason
+from .store import Known, Use
+from .units import Unit
+
+_REASONS = {Use.DELETED: Reason.DELETED, Use.IMPORTED: Reason.ALREADY_IMPORTED, Use.OTHER: Reason.HELD_BACK}
+
+
+def plan(unit: Unit, known: Known) -> Plan:
+    """They have no Conversation that could arrive whole, so each comes or stays by itself."""
+    result = Plan(None)
+    new: list[rows.Session] = []
+    for row in unit.sessions:
+        use = known.sessions.get(row.session_id)
+        if use is None:
+            new.append(row)
+            continue
+        result.leave([row], _REASONS[use])
+        if use is Use.OTHER:
+            result.report(findings.ids_taken(None, [], [row.session_id]))
+    ids = {row.session_id for row in unit.sessions} - {None}
+    loops = all(row.parent_session_id in ids for row in unit.sessions)
+    tree = sessions.read(result, new, unit.turns)
+    for session in tree.values():
+        result.leave(session.turns, Reason.ORPHANED)
+        if session.row.is_worker:
+            present = {turn.org_run_id for turn in session.turns if not turn.run_is_missing}
+            result.report(findings.orphan(None, session.row, list(session.evidence & present), loops))
+    sessions.add_all(result, tree)
+    return result

@@ -1,0 +1,164 @@
+"""Cutting the snapshot into what is imported together: a Conversation, or a tree of orphans.
+
+All the sorting happens in the scratch database, so memory holds one unit and not the file.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
+
+from . import rows
+from .rows import Cell, Row
+
+_IS_WORKER = "s.org_member_id <> 'coordinator'"
+# A unit is known by the rowid of its top Session. An ordinary Session has a place, but no unit.
+_PLACE = f"""
+CREATE INDEX runs_by_id ON runs (id);
+CREATE INDEX sessions_by_id ON sessions (session_id);
+CREATE INDEX resolutions_by_id ON resolutions (inbox_id);
+
+-- A blob and a text can spell the same id. The later row loses it, and so is reported as unreadable.
+UPDATE runs SET id = NULL WHERE rowid > (SELECT min(rowid) FROM runs twin WHERE twin.id = runs.id);
+UPDATE sessions SET session_id = NULL
+WHERE rowid > (SELECT min(rowid) FROM sessions twin WHERE twin.session_id = sessions.session_id);
+
+CREATE TABLE homes AS
+SELECT rowid AS run, id, coalesce(root_session_id, 'root-of-' || coalesce(id, rowid)) AS root, NULL AS unit FROM runs;
+INSERT INTO sessions (session_id)
+SELECT DISTINCT root FROM homes WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE session_id = root);
+UPDATE homes SET unit = (SELECT rowid FROM sessions WHERE session_id = root);
+CREATE INDEX homes_by_id ON homes (id, unit);
+CREATE TABLE roots (unit INTEGER PRIMARY KEY);
+INSERT INTO roots SELECT DISTINCT unit FROM homes;
+
+CREATE INDEX sessions_by_parent ON sessions (parent_session_id);
+CREATE TABLE places (session INTEGER PRIMARY KEY, unit);
+INSERT INTO places WITH RECURSIVE down (session, id, unit) AS (
+    SELECT s.rowid, s.session_id, CASE WHEN s.rowid IN roots OR {_IS_WORKER} THEN s.rowid END FROM sessions s
+    WHERE s.rowid IN roots OR NOT EXISTS (SELECT 1 FROM sessions WHERE session_id = s.parent_session_id)
+    UNION ALL
+    SELECT s.rowid, s.session_id, coalesce(down.unit, CASE WHEN {_IS_WORKER} THEN s.rowid END)
+    FROM down JOIN sessions s ON s.parent_session_id = down.id WHERE s.rowid NOT IN roots
+) SELECT session, unit FROM down ORDER BY session;
+
+-- No top leads down to these, so their ancestry loops.
+CREATE TABLE looping AS
+SELECT s.rowid AS session FROM sessions s WHERE {_IS_WORKER} AND s.rowid NOT IN (SELECT session FROM places);
+"""
+_PARENT = """
+SELECT p.rowid FROM sessions s JOIN sessions p ON p.session_id = s.parent_session_id WHERE s.rowid = ?"""
+_PLACE_LOOP = """
+INSERT INTO places WITH RECURSIVE down (session, id) AS (
+    SELECT rowid, session_id FROM sessions WHERE rowid = :top
+    UNION ALL
+    SELECT s.rowid, s.session_id FROM down JOIN sessions s ON s.parent_session_id = down.id
+    WHERE s.rowid <> :top AND s.rowid NOT IN roots
+) SELECT session, :top FROM down"""
+
+
+def _cells(names: tuple[str, ...]) -> str:
+    return ", ".join(f"t.{name}" for name in names)
+
+
+_OF_RUN = "t CROSS JOIN homes ON homes.id = t.org_run_id"
+_STREAMS: dict[Any, str] = {
+    rows.Session: f"""{_cells(rows.Session._fields[:-1])}, t.rowid IN roots
+        FROM sessions t CROSS JOIN places ON session = t.rowid WHERE unit IS NOT NULL""",
+    rows.Run: f"{_cells(rows.Run._fields)} FROM runs t JOIN homes ON run = t.rowid",
+    rows.Turn: f"""{_cells(rows.Turn._fields[:-1])}, NOT EXISTS (SELECT 1 FROM runs WHERE id = t.org_run_id)
+        FROM turns t CROSS JOIN sessions s ON s.session_id = t.session_id CROSS JOIN places ON session = s.rowid
+        WHERE unit IS NOT NULL AND t.org_run_id IS NOT NULL""",
+    rows.Mail: f"""{_cells(rows.Mail._fields[:-3])}, r.inbox_id IS NOT NULL, r.resolution_kind, r.created_at
+        FROM mail {_OF_RUN}
+        LEFT JOIN resolutions r ON r.rowid = (SELECT min(rowid) FROM resolutions WHERE inbox_id = t.id)""",
+    rows.Task: f"{_cells(rows.Task._fields)} FROM tasks {_OF_RUN}",
+    rows.Approval: f"{_cells(rows.Approval._fields)} FROM approvals {_OF_RUN}",
+}
+
+
+@dataclass
+class Unit:
+    sessions: list[rows.Session]
+    runs: list[rows.Run]
+    turns: list[rows.Turn]
+    mail: list[rows.Mail]
+    tasks: list[rows.Task]
+    approvals: list[rows.Approval]
+    # None for orphans.
+    root: rows.Session | None
+    fingerprint: bytes
+    # Roughly, in bytes.
+    size: int
+
+    def all_rows(self) -> Iterator[Row]:
+        return chain(self.sessions, self.runs, self.turns, self.mail, self.tasks, self.approvals)
+
+    def session_ids(self) -> list[Cell]:
+        """The ids that importing it would take."""
+        return [row.session_id for row in self.sessions if row.is_root or row.origin == rows.SESSIONS]
+
+
+class Units:
+    def __init__(self, scratch: sqlite3.Connection) -> None:
+        self._scratch = scratch
+        scratch.executescript(f"BEGIN; {_PLACE}")
+        for (worker,) in scratch.execute("SELECT session FROM looping"):
+            if not self._value("SELECT count(*) FROM places WHERE session = ?", worker):
+                scratch.execute(_PLACE_LOOP, {"top": self._on_loop_above(worker)})
+        scratch.execute("COMMIT")
+
+    def _value(self, query: str, *parameters: Any) -> Any:
+        return self._scratch.execute(query, parameters).fetchone()[0]
+
+    def _on_loop_above(self, session: int) -> int:
+        climbed: set[int] = set()
+        while session not in climbed:
+            climbed.add(session)
+            session = self._value(_PARENT, session)
+        return session
+
+    def count_sessions(self) -> int:
+        return self._value("SELECT count(unit) FROM places")
+
+    def count_turns_without_run(self) -> int:
+        return self._value("SELECT count(*) FROM turns WHERE org_run_id IS NULL")
+
+    def find_run(self, run_id: str) -> tuple[int, str] | None:
+        """Its unit and its status."""
+        query = "SELECT unit, status FROM homes JOIN runs ON runs.rowid = run WHERE homes.id = ?"
+        return self._scratch.execute(query, (run_id,)).fetchone()
+
+    def __iter__(self) -> Iterator[Unit]:
+        streams = [
+            groupby(self._scratch.execute(f"SELECT unit, {query} ORDER BY unit"), itemgetter(0))
+            for query in _STREAMS.values()
+        ]
+        heads = [next(stream, None) for stream in streams]
+        # Every unit has a Session, so the first stream leads.
+        while heads[0] is not None:
+            unit = heads[0][0]
+            found: list[list[tuple[Any, ...]]] = []
+            for n, head in enumerate(heads):
+                if head is not None and head[0] == unit:
+                    found.append([row[1:] for row in head[1]])
+                    heads[n] = next(streams[n], None)
+                else:
+                    found.append([])
+            yield _unit(found)
+
+
+def _unit(found: list[list[tuple[Any, ...]]]) -> Unit:
+    digest, size = sha256(), 0
+    # Sorted, since a VACUUM may reorder rows that have not changed.
+    for spelt in sorted(map(ascii, chain.from_iterable(found))):
+        digest.update(spelt.encode())
+        size += len(spelt)
+    sessions, runs, turns, mail, tasks, approvals = (
+        list(map(kind._make, cells)) for kind, cells in zip(_STREAMS, found, strict=True)
+    )
+    root = next((session for session in sessions if session.is_root), None)
+    return Unit(sessions, runs, turns, mail, tasks, approvals, root, digest.digest(), size)

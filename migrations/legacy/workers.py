@@ -1,0 +1,69 @@
+"""Deciding which Run each worker belongs to. What is not certain stays unmapped and is reported."""
+
+from collections import defaultdict
+
+from ...db import members, tables
+from . import findings
+from .plans import Plan
+from .reports import Adjustment
+from .runs import Run
+from .sessions import Session
+
+
+def map_all(plan: Plan, sessions: dict[str, Session], runs: dict[str, Run], only_run_id: str | None) -> None:
+    """Sets each Session's `run_id` and `ambiguous`. `only_run_id` is the root's Run, if it never had another."""
+    claims: defaultdict[tuple[str, str], list[Session]] = defaultdict(list)
+    run_ids = list(runs)
+    for session in sessions.values():
+        row = session.row
+        if not row.is_worker:
+            continue
+        if row.parent_session_id != plan.root:
+            plan.report(findings.orphan(plan.root, row, [key for key in session.evidence if key in runs]))
+        elif session.ambiguous:
+            continue
+        elif run_id := next(iter(session.evidence), only_run_id):
+            claims[run_id, row.org_member_id].append(session)
+        else:
+            plan.report(findings.ambiguous(plan.root, row, run_ids))
+    for run_id in runs:
+        _add_mapping(plan, run_id, plan.root, "COORDINATOR", members.COORDINATOR)
+    for (run_id, member_id), rivals in claims.items():
+        fitting = [rival for rival in rivals if _fits_roster(plan, rival, runs[run_id])]
+        if len(rivals) > 1:
+            plan.report(*findings.contested(plan.root, run_id, member_id, [s.session_id for s in rivals]))
+        elif fitting:
+            fitting[0].run_id = run_id
+            _add_mapping(plan, run_id, fitting[0].session_id, "WORKER", member_id)
+    _fence_parent_walk(plan, sessions, only_run_id)
+
+
+def _fits_roster(plan: Plan, worker: Session, run: Run) -> bool:
+    objection = run.roster and run.roster.objection(worker.row.org_member_id, worker.row.agent_definition_id)
+    if objection:
+        plan.report(findings.roster_mismatch(plan.root, worker.row, run.run_id, objection))
+    return not objection
+
+
+def _add_mapping(plan: Plan, run_id: str, session_id: str, role: str, member_id: str) -> None:
+    ids = {"run_id": run_id, "session_id": session_id, "conversation_id": plan.root}
+    plan.add(tables.mappings, ids | {"role": role, "member_id": member_id})
+
+
+def _fence_parent_walk(plan: Plan, sessions: dict[str, Session], only_run_id: str | None) -> None:
+    """Mark each unmapped Session whose parents lead to another Run than its own Turns name."""
+    children: defaultdict[str, list[Session]] = defaultdict(list)
+    for session in sessions.values():
+        if not session.row.is_root:
+            children[session.row.parent_session_id].append(session)
+    pending = [(child, only_run_id) for child in children[plan.root]]
+    while pending:
+        session, inherited = pending.pop()
+        if session.ambiguous:
+            continue
+        run_id = session.run_id or inherited
+        if run_id is not None and session.evidence - {run_id}:
+            session.ambiguous = True
+            plan.adjust(Adjustment.SESSION_AMBIGUOUS)
+        elif session.session_id in children:
+            pending += [(child, run_id) for child in children[session.session_id]]

@@ -1,0 +1,19 @@
+import pytest
+
+from support.commands import Commands
+from support.legacy import File
+
+
+@pytest.fixture
+def legacy(tmp_path):
+    """An empty legacy file, alone in its folder."""
+    folder = tmp_path / "orgii"
+    folder.mkdir()
+    file = File(folder / "sessions.db")
+    yield file
+    file.connection.close()
+
+
+@pytest.fixture
+def runroster(database_url):
+    return Commands(database_url=database_url)
