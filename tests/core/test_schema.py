@@ -1,4 +1,4 @@
-import json
+import itertools
 from inspect import isawaitable
 from pathlib import Path
 
@@ -6,12 +6,15 @@ import graphql
 import pytest
 from strawberry.utils.str_converters import to_snake_case
 
+from runroster.db import runs
 from runroster.executor import Engine, Limits
+from runroster.migrations import runner
 from runroster.resolvers import global_ids, inputs
 from runroster.resolvers.context import Context, Services
 from runroster.resolvers.json import encode
 from runroster.schema.root import schema
 from support import documents, histories
+from support import local as local_api
 from support.local import ADMIN
 
 CORE = schema._schema
@@ -64,6 +67,17 @@ def failed(result):
     return positions
 
 
+async def compare(engine, document, ours, theirs):
+    actual = await engine.prepare(document.text).bind(document.variables).execute(Context(ours, ADMIN))
+    expected = graphql.execute(
+        CORE, graphql.parse(document.text), None, Context(theirs, ADMIN), document.variables
+    )
+    expected = await expected if isawaitable(expected) else expected
+    assert encode(actual.data) == encode(expected.data), document
+    assert failed(actual) == failed(expected), document
+    return actual
+
+
 # The stock executor drops coroutines that it has not started when a sibling fails.
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 async def test_generated_queries_get_the_stock_executors_answers_on_real_data(local, sql):
@@ -111,18 +125,7 @@ async def test_generated_queries_get_the_stock_executors_answers_on_real_data(lo
     async with Services.open(local.database) as services:
         for seed in range(150):
             document = documents.generate(CORE, seed, depth=5, values=values, exclude=BROKEN_IN_STRAWBERRY)
-            actual = (
-                await engine.prepare(document.text).bind(document.variables).execute(Context(services, ADMIN))
-            )
-            expected = graphql.execute(
-                CORE, graphql.parse(document.text), None, Context(services, ADMIN), document.variables
-            )
-            expected = await expected if isawaitable(expected) else expected
-            assert encode(actual.data) == encode(expected.data), (
-                document.text,
-                json.dumps(document.variables),
-            )
-            assert failed(actual) == failed(expected), document.text
+            actual = await compare(engine, document, services, services)
             clean, refused = clean + (not actual.errors), refused + bool(actual.errors)
             size += len(encode(actual.data))
     assert clean > 50
