@@ -28,8 +28,12 @@ EVENTS: dict[str, tuple[str, str | None]] = {
         ["requestApproval", "decideApproval", "cancelApproval"], ("APPROVAL_CHANGED", "approvalId")
     ),
 }
-# Side effects on other approvals, which are of the same kind as the mutation's own Event.
-_SIDE_EFFECTS = {("requestApproval", "SUPERSEDED"), ("decideApproval", "CANCELLED")}
+# Side effects of the same kind as the mutation's own Event, by the detail that gives them away.
+_SIDE_EFFECTS = {
+    "requestApproval": ("status", "SUPERSEDED"),
+    "decideApproval": ("status", "CANCELLED"),
+    "sendGroupMessage": ("sender", "SYSTEM"),
+}
 NAMES = (*EVENTS, "heartbeatTurn", "claimWakes", "deleteConversation")
 
 _WAKES = "wakes { turn { turnId session { sessionId } run { runId conversation { conversationId } } } }"
@@ -47,7 +51,7 @@ DOCUMENTS = {name: _document(name) for name in NAMES}
 def subject(actor: str, kind: str, conversation_id: str, details: dict[str, Any]) -> str | None:
     """The subject of a mutation's own Event, or None for a side effect."""
     own_kind, detail = EVENTS.get(actor, (None, None))
-    if kind != own_kind or (actor, details.get("status")) in _SIDE_EFFECTS:
+    if kind != own_kind or _SIDE_EFFECTS.get(actor) in details.items():
         return None
     if detail is None:
         return conversation_id
