@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from datetime import UTC
+from datetime import datetime
 from typing import TypeVar
 
 import click
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..db import errors, tokens
+from ..db import errors, times, tokens
 from ..db.database import Database
 from ..resolvers import inputs
 from .environment import database_url
@@ -34,16 +34,21 @@ def revoke(name: str) -> None:
 
 
 def show(as_json: bool) -> None:
-    rows = _run(tokens.listing)
+    rows = [
+        (name, role, *(None if time is None else times.rfc3339(time) for time in stamps))
+        for name, role, *stamps in _run(tokens.listing)
+    ]
     if as_json:
         listed = [dict(zip(("name", "role", "createdAt", "revokedAt"), row, strict=True)) for row in rows]
-        click.echo(json.dumps(listed, indent=2, default=lambda time: time.astimezone(UTC).isoformat()))
+        click.echo(json.dumps(listed, indent=2))
     elif not rows:
         click.echo("There are no tokens. Make one with: runroster token create NAME --role ROLE")
     else:
         table = Table(Column("Name", overflow="fold"), "Role", "Created", "Revoked", box=None, pad_edge=False)
-        for name, role, created_at, revoked_at in rows:
-            table.add_row(Text(plain(name)), role, moment(created_at), revoked_at and moment(revoked_at))
+        for name, role, *stamps in rows:
+            table.add_row(
+                Text(plain(name)), role, *(time and moment(datetime.fromisoformat(time)) for time in stamps)
+            )
         Console().print(table)
 
 

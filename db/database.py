@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import asyncpg
 
-from . import connections
+from . import connections, times
 from .doorbell import Doorbell
 from .errors import Code, Refusal
 from .statements import Row, Statement
@@ -106,6 +106,7 @@ class Database:
             # Its message names the host and the user, and this one reaches callers who have no token yet.
             raise _unavailable("The database cannot be reached.") from refusal
         try:
+            await times.carry_as_integers(connection)
             if not self.behind_pooler:
                 await connection.execute(_set("SET", _TIMEOUTS | PLANNING))
         except BaseException:

@@ -3,20 +3,32 @@
 A mailbox row exists exactly while a member of a live Run has unread mail.
 """
 
-from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import Boolean, Integer, LargeBinary, Text, delete, exists, func, null, select, true, update
+from sqlalchemy import (
+    Boolean,
+    Integer,
+    LargeBinary,
+    Text,
+    case,
+    delete,
+    exists,
+    func,
+    null,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.dialects.postgresql import insert
 
-from . import json_text, members, records
+from . import json_text, members, records, times
 from .lookups import Selection
 from .statements import NOW, RUN_ID, Expression, Row, Statement, among, arrays, param, unnested
 from .tables import Time, mailboxes, messages, runs
 from .writes import Write
 
-BACK_OFF = (timedelta(seconds=60), timedelta(seconds=300))
+BACK_OFF = (60 * times.SECOND, 300 * times.SECOND)
 
 _box, _message = mailboxes.c, messages.c
 _OF_RUN = _box.run_id == RUN_ID
@@ -24,7 +36,8 @@ _OF_MEMBERS = among(_box.member_id, "member_ids")
 
 
 def _if_running(time: Expression) -> Expression:
-    return select(time).where(runs.c.run_id == RUN_ID, runs.c.status == "RUNNING").scalar_subquery()
+    # As a condition, the status would offer the planner the index of all RUNNING Runs.
+    return select(case((runs.c.status == "RUNNING", time))).where(runs.c.run_id == RUN_ID).scalar_subquery()
 
 
 _new = unnested(

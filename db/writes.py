@@ -88,7 +88,7 @@ class Write:
         self.actor = actor
         self.changed = False
         self.conversation_id = ""
-        self.now: Any = None
+        self.now = 0
         self.last_run_number = self.run_count = self._sequence = 0
         # The last Event sequence of each Conversation that got Events.
         self.logged: dict[str, int] = {}

@@ -7,6 +7,7 @@ import msgspec
 import strawberry
 from graphql import FloatValueNode, ListValueNode, ObjectValueNode, ValueNode, value_from_ast_untyped
 
+from ..db import times
 from ..resolvers import json
 
 JSON = NewType("JSON", object)
@@ -27,7 +28,7 @@ SCALARS: dict[Any, Any] = {
     datetime: strawberry.scalar(
         name="DateTime",
         description="A time in UTC, as RFC 3339 to the microsecond: `2027-01-02T15:04:05.000000+00:00`.",
-        serialize=lambda time: time.isoformat("T", "microseconds"),
+        serialize=times.rfc3339,
     ),
     # The stored text goes into the answer unparsed.
     JSON: strawberry.scalar(

@@ -1,12 +1,10 @@
 """Cursors and global ids: what was encoded decodes, and nothing else does."""
 
-from datetime import UTC
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runroster.db import runs, sessions
+from runroster.db import runs, sessions, times
 from runroster.db.errors import Refusal
 from runroster.resolvers import cursors, global_ids
 from support.clients import Refused
@@ -18,7 +16,7 @@ any_text = st.text(st.characters(exclude_categories=[]))
 positions = st.one_of(
     st.tuples(st.just(runs.OF_CONVERSATION), st.tuples(st.integers(0, 2**31 - 1))),
     st.tuples(st.just(sessions.OF_RUN), st.tuples(st.integers(0, 2**63 - 1))),
-    st.tuples(st.just(runs.ALL), st.tuples(st.datetimes(timezones=st.just(UTC)), ids)),
+    st.tuples(st.just(runs.ALL), st.tuples(st.integers(times.RANGE[0], times.RANGE[-1]), ids)),
 )
 
 

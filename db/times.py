@@ -1,0 +1,33 @@
+"""Times as the pool's connections carry them: PostgreSQL's own count of microseconds since 2000, in UTC.
+
+Making a datetime costs as much as the rest of a row, and most times in a row are never asked for.
+"""
+
+from datetime import datetime, timedelta
+from operator import itemgetter
+
+import asyncpg
+import msgspec
+
+SECOND = 1_000_000
+
+_EPOCH = datetime(2000, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+# What a datetime can hold.
+RANGE = range((datetime.min - _EPOCH) // _MICROSECOND, (datetime.max - _EPOCH) // _MICROSECOND + 1)
+
+
+async def carry_as_integers(connection: asyncpg.Connection) -> None:
+    await connection.set_type_codec(
+        "timestamptz",
+        schema="pg_catalog",
+        format="tuple",
+        encoder=lambda time: (time,),
+        decoder=itemgetter(0),
+    )
+
+
+def rfc3339(time: int) -> str:
+    # Several times faster than `isoformat`, but it leaves out a fraction of zero.
+    text = msgspec.to_builtins(_EPOCH + _MICROSECOND * time)
+    return f"{text}+00:00" if time % SECOND else f"{text}.000000+00:00"
