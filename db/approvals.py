@@ -12,7 +12,14 @@ from .writes import Write
 _a = approvals.c
 
 BY_ID = by(records.in_visible_run(approvals, records.APPROVAL), _a.run_id, _a.approval_id)
-OF_RUN = Listing("Run.approvals", select(*records.APPROVAL), (_a.position,), _a.run_id, filters=(_a.status,))
+OF_RUN = Listing(
+    "Run.approvals",
+    select(*records.APPROVAL),
+    (_a.position,),
+    _a.run_id,
+    filters=(_a.status,),
+    unfiltered=(_a.position > 0,),
+)
 
 _FILTERS = ("approval_id", "task_id", "member_id")
 _WITHDRAW = Statement(

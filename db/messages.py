@@ -17,9 +17,14 @@ _m = messages.c
 
 BY_ID = by(records.in_visible_run(messages, records.MESSAGE), _m.run_id, _m.message_id)
 OF_RUN = Listing(
-    "Run.messages", select(*records.MESSAGE), (_m.position,), _m.run_id, filters=(_m.to_member_id,)
+    "Run.messages",
+    select(*records.MESSAGE),
+    (_m.position,),
+    _m.run_id,
+    filters=(_m.to_member_id,),
+    unfiltered=(_m.position > 0,),
 )
-UNREAD_OF_RUN = replace(OF_RUN, query=OF_RUN.query.where(_m.read_at.is_(None)))
+UNREAD_OF_RUN = replace(OF_RUN, query=OF_RUN.query.where(_m.read_at.is_(None)), unfiltered=())
 
 _LOCK_TO_SEND = locks.run_with(retries.stored_hash(messages), members.ROSTER, *locks.HOLDER)
 _known = mailboxes.named(RUN_ID, param("message_ids", ARRAY(Text)), _m.message_id)

@@ -1,5 +1,8 @@
 -- Callers' ids are the keys. They compare bytewise (COLLATE "C"), so no locale upgrade can reorder an index.
 -- Metadata is JSON kept as text, because jsonb would rewrite numbers and reorder keys.
+-- An index predicate that every row meets (`position > 0`, `IS NOT NULL` on a required column) keeps the index from
+-- queries that do not imply it. Going by averages, the planner would as soon scan all of one parent's rows, or all
+-- of a partial index that is empty for now, as probe for one row.
 -- input_hash is the fingerprint of the input that created a row, by which a retry is recognised.
 
 CREATE TABLE agent_org_sessions (
@@ -28,7 +31,8 @@ CREATE TABLE agent_org_sessions (
     CONSTRAINT only_the_root_coordinates
         CHECK (coalesce(role = 'COORDINATOR', false) = coalesce(session_id = conversation_id, false))
 );
-CREATE INDEX unmapped_sessions_by_parent ON agent_org_sessions (parent_session_id) WHERE role IS NULL;
+CREATE INDEX unmapped_sessions_by_parent ON agent_org_sessions (parent_session_id)
+    WHERE role IS NULL AND parent_session_id IS NOT NULL;
 
 CREATE TABLE agent_org_conversations (
     conversation_id text COLLATE "C" PRIMARY KEY
@@ -90,12 +94,11 @@ CREATE TABLE agent_org_runs (
         REFERENCES agent_org_runs (run_id, conversation_id) ON DELETE SET NULL (continued_from_run_id)
 );
 -- Invariant 1: no second live Run in a Conversation.
-CREATE UNIQUE INDEX one_live_run_per_conversation ON agent_org_runs (conversation_id) WHERE completed_at IS NULL;
+CREATE UNIQUE INDEX one_live_run_per_conversation ON agent_org_runs (conversation_id)
+    WHERE completed_at IS NULL AND conversation_id IS NOT NULL;
 -- Invariant 8: no two Runs of a Conversation from one message.
 CREATE UNIQUE INDEX one_run_per_originating_message ON agent_org_runs (originating_message_id, conversation_id)
     WHERE originating_message_id IS NOT NULL;
--- Every row meets these two predicates. They keep the indexes from queries that do not ask for them: where most
--- Conversations are small, the planner would as soon scan a Conversation's Runs as probe for one by its id.
 CREATE UNIQUE INDEX runs_by_number ON agent_org_runs (conversation_id, number) WHERE number > 0;
 CREATE INDEX runs_by_status_and_number ON agent_org_runs (conversation_id, status, number) WHERE status IS NOT NULL;
 CREATE INDEX runs_by_age ON agent_org_runs (created_at, run_id);
@@ -168,9 +171,12 @@ CREATE TABLE agent_org_turns (
     CONSTRAINT finished_at_exactly_when_ended CHECK ((finished_at IS NULL) = (status IN ('QUEUED', 'RUNNING')))
 );
 -- Invariant 9: no second RUNNING Turn in a Session.
-CREATE UNIQUE INDEX one_running_turn_per_session ON agent_org_turns (session_id) WHERE status = 'RUNNING';
-CREATE INDEX active_turns_by_session ON agent_org_turns (session_id, status DESC, position) WHERE finished_at IS NULL;
-CREATE INDEX active_turns_by_run ON agent_org_turns (conversation_id, run_id) WHERE finished_at IS NULL;
+CREATE UNIQUE INDEX one_running_turn_per_session ON agent_org_turns (session_id)
+    WHERE status = 'RUNNING' AND session_id IS NOT NULL;
+CREATE INDEX active_turns_by_session ON agent_org_turns (session_id, status DESC, position)
+    WHERE finished_at IS NULL AND session_id IS NOT NULL;
+CREATE INDEX active_turns_by_run ON agent_org_turns (conversation_id, run_id)
+    WHERE finished_at IS NULL AND conversation_id IS NOT NULL;
 CREATE INDEX turns_in_order ON agent_org_turns (run_id, position);
 CREATE INDEX turns_by_start ON agent_org_turns (session_id, run_id, started_at, position) WHERE started_at IS NOT NULL;
 CREATE INDEX turns_by_lease ON agent_org_turns (lease_expires_at) WHERE lease_expires_at IS NOT NULL;
@@ -190,8 +196,8 @@ CREATE TABLE agent_org_messages (
     input_hash bytea,
     PRIMARY KEY (run_id, message_id)
 );
-CREATE INDEX messages_in_order ON agent_org_messages (run_id, position);
-CREATE INDEX messages_by_member ON agent_org_messages (run_id, to_member_id, position);
+CREATE INDEX messages_in_order ON agent_org_messages (run_id, position) WHERE position > 0;
+CREATE INDEX messages_by_member ON agent_org_messages (run_id, to_member_id, position) WHERE to_member_id IS NOT NULL;
 CREATE INDEX unread_messages_in_order ON agent_org_messages (run_id, position) WHERE read_at IS NULL;
 CREATE INDEX unread_messages_by_member ON agent_org_messages (run_id, to_member_id, position) WHERE read_at IS NULL;
 
@@ -200,7 +206,7 @@ CREATE TABLE agent_org_mailboxes (
     run_id text COLLATE "C" CONSTRAINT mailbox_has_a_run REFERENCES agent_org_runs,
     member_id text COLLATE "C",
     failed_wakes integer NOT NULL DEFAULT 0,
-    -- When the member may next be woken. Null while its Run is not RUNNING, and once its wakes are exhausted.
+    -- When the member may next be woken. Null while its Run is not RUNNING, during a wake, and once exhausted.
     due_at timestamptz,
     PRIMARY KEY (run_id, member_id)
 );
@@ -243,8 +249,8 @@ CREATE TABLE agent_org_approvals (
     input_hash bytea,
     PRIMARY KEY (run_id, approval_id)
 );
-CREATE INDEX approvals_in_order ON agent_org_approvals (run_id, position);
-CREATE INDEX approvals_by_status ON agent_org_approvals (run_id, status, position);
+CREATE INDEX approvals_in_order ON agent_org_approvals (run_id, position) WHERE position > 0;
+CREATE INDEX approvals_by_status ON agent_org_approvals (run_id, status, position) WHERE status IS NOT NULL;
 
 CREATE TABLE agent_org_events (
     conversation_id text COLLATE "C" CONSTRAINT event_has_a_conversation REFERENCES agent_org_conversations,

@@ -83,6 +83,12 @@ async def all_work(team, database, name):
     await team.send(name)
     await team.plan(task(name, "ann"))
     await team.ask(name, taskId=name)
+    assert len(await team.nodes("approvals(status: PENDING)", "title")) == 1
+    for listing in ("approvals(last: 5)", "messages(last: 5)", 'messages(toMemberId: "ann", last: 5)'):
+        assert len(await team.nodes(listing, "id")) == 5
+    await team.nodes('messages(toMemberId: "bob", first: 5)', "id")
+    assert (await team.api.conversation("c", "liveRun { runId }"))["liveRun"] == {"runId": "r1"}
+    assert await team.api.owner("c") in [("r1", "LIVE_RUN"), ("r1", "ACTIVE_TURN")]
     await team.finish(await team.start("bob", name), "FAILED")
     await team.start("bob", f"{name}-queued", queued=True)
     await team.do("pauseRun")
