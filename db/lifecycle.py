@@ -37,22 +37,24 @@ _SET_STATUS = Statement(
 _ADVICE = {"STARTING": "Call startRun to run it.", "PAUSED": "Call resumeRun to run it."}
 
 
-async def _leave(
-    write: Write, run_id: str, source: str, target: str, request_id: str | None = None
-) -> Row | None:
-    """Lock the Run for a move from `source` only. None means that there is nothing to do."""
+async def _lock(write: Write, run_id: str, action: str, request_id: str | None) -> Row:
+    """The Run, or None if this request was applied before."""
     run = await locks.run(write, run_id)
-    repeated = await retries.is_repeat(write, request_id, run_id, source=source, target=target)
-    if repeated or run["status"] == target:
-        return None
+    return None if await retries.is_repeat(write, request_id, run_id, action=action) else run
+
+
+def _must_move(run: Row, source: str, target: str) -> bool:
+    """Whether there is something to do for a move that is allowed from `source` only."""
+    if run is None or run["status"] == target:
+        return False
     locks.require_live(run)
     if run["status"] != source:
         raise Refusal(
             Code.INVALID_TRANSITION,
-            f"Run {run_id!r} is {run['status']}, not {source}. {_ADVICE[run['status']]}",
+            f"Run {run['run_id']!r} is {run['status']}, not {source}. {_ADVICE[run['status']]}",
             status=run["status"],
         )
-    return run
+    return True
 
 
 async def _set_status(write: Write, run: Row, status: str, **fields: Any) -> Row:
@@ -84,24 +86,34 @@ async def enter_paused(write: Write, run: Row, cause: str) -> Row:
 
 
 async def start(write: Write, run_id: str, request_id: str | None = None) -> Row:
-    run = await _leave(write, run_id, "STARTING", "RUNNING", request_id)
-    return await (enter_running(write, run) if run else write.one(runs.READ, run_id=run_id))
+    run = await _lock(write, run_id, "start", request_id)
+    if _must_move(run, "STARTING", "RUNNING"):
+        return await enter_running(write, run)
+    return await write.one(runs.READ, run_id=run_id)
 
 
-async def resume(write: Write, run_id: str, request_id: str | None = None) -> Row:
-    run = await _leave(write, run_id, "PAUSED", "RUNNING", request_id)
-    return await (enter_running(write, run) if run else write.one(runs.READ, run_id=run_id))
+async def resume(
+    write: Write, run_id: str, request_id: str | None = None, if_paused_by: str | None = None
+) -> Row:
+    run = await _lock(write, run_id, "resume", request_id)
+    if _must_move(run, "PAUSED", "RUNNING") and if_paused_by in (None, run["paused_by"]):
+        return await enter_running(write, run)
+    return await write.one(runs.READ, run_id=run_id)
 
 
 async def pause(write: Write, run_id: str, request_id: str | None = None) -> Row:
-    run = await _leave(write, run_id, "RUNNING", "PAUSED", request_id)
+    run = await _lock(write, run_id, "pause", request_id)
     cause = "COORDINATOR" if write.actor.role == "coordinator" else "USER"
-    return await (enter_paused(write, run, cause) if run else write.one(runs.READ, run_id=run_id))
+    # A user's Stop takes over any other pause, or whoever made that one would go on to lift it.
+    takes_over = run and run["status"] == "PAUSED" and run["paused_by"] != cause == "USER"
+    if takes_over or _must_move(run, "RUNNING", "PAUSED"):
+        return await enter_paused(write, run, cause)
+    return await write.one(runs.READ, run_id=run_id)
 
 
 async def complete(write: Write, run_id: str, summary: str | None = None, turn_id: str | None = None) -> Row:
-    run = await _leave(write, run_id, "RUNNING", "COMPLETED")
-    if run is None:
+    run = await locks.run(write, run_id)
+    if not _must_move(run, "RUNNING", "COMPLETED"):
         return await write.one(runs.READ, run_id=run_id)
     if turn_id is not None:
         turn = await turn_intents.finish(write, write.conversation_id, turn_id, "COMPLETED")

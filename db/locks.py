@@ -13,11 +13,9 @@ from .writes import Write, locking
 LIVE_STATUSES = ("STARTING", "RUNNING", "PAUSED")
 
 _live = runs.alias("live")
-# A range, because given an equality the planner takes the column for unique in every index, and so may read
-# all of the Conversation's Runs.
 LIVE_RUN_ID = (
     select(_live.c.run_id)
-    .where(_live.c.conversation_id.between(CONVERSATION_ID, CONVERSATION_ID), _live.c.completed_at.is_(None))
+    .where(_live.c.conversation_id == CONVERSATION_ID, _live.c.completed_at.is_(None))
     .scalar_subquery()
     .label("live_run_id")
 )
@@ -40,7 +38,9 @@ def conversation_with(*columns: Expression) -> Statement:
 
 
 def run_with(*columns: Expression) -> Statement:
-    query = select(runs.c.run_id, runs.c.status, runs.c.approval_policy, *columns).select_from(runs)
+    query = select(
+        runs.c.run_id, runs.c.status, runs.c.paused_by, runs.c.approval_policy, *columns
+    ).select_from(runs)
     return locking(query.where(runs.c.run_id == RUN_ID, records.RUN_VISIBLE), runs.c.conversation_id)
 
 

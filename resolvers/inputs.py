@@ -129,7 +129,10 @@ _NAMES_BY_CHECK: list[tuple[_Check, str]] = [
     (_Checker.items, "workers tasks"),
     (_Checker.fields, "as_turn"),
     # GraphQL has checked these in full.
-    (lambda _, value, field: value, "starting cancel_live_run approval_policy outcome status decision"),
+    (
+        lambda _, value, field: value,
+        "starting cancel_live_run approval_policy outcome status decision if_paused_by",
+    ),
 ]
 _CHECKS = {name: (_camel_case(name), check) for check, names in _NAMES_BY_CHECK for name in names.split()}
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from enum import Enum, StrEnum
+from inspect import Parameter
 from typing import Annotated, Any, TypeVar
 
 import strawberry
 from sqlalchemy import Column
+from strawberry.types.fields.resolver import Signature
 
 from ..executor import column_attribute, root_field
 from ..resolvers import global_ids, mutations, nodes, relations
@@ -61,18 +63,27 @@ def mutation(
     description: str,
     refusals: str,
     deletes: str | None = None,
+    **conditions: Any,
 ) -> Any:
-    """A mutation whose result is the payload's first field, or with `deletes` the id of an object of that type."""
+    """A mutation whose result is the payload's first field, or with `deletes` the id of an object of that type.
+
+    `conditions` are the types of optional arguments beside `input`.
+    """
     result_name = payload_type.__strawberry_definition__.fields[0].python_name
 
-    async def resolve(context: Context, input: Any) -> Any:
-        result, changed = await mutations.perform(context, roles, change, input)
+    async def resolve(context: Context, input: Any, **given: Any) -> Any:
+        result, changed = await mutations.perform(context, roles, change, input | given)
         return {result_name: global_ids.encode(deletes, result) if deletes else result, "changed": changed}
 
-    resolve.__annotations__ |= {
-        "input": Annotated[input_type, argument("What to do, and to which object.")],
-        "return": payload_type | None,
-    }
+    kind = Parameter.KEYWORD_ONLY
+    parameters = [
+        Parameter("context", kind),
+        Parameter(
+            "input", kind, annotation=Annotated[input_type, argument("What to do, and to which object.")]
+        ),
+        *(Parameter(name, kind, annotation=type_, default=None) for name, type_ in conditions.items()),
+    ]
+    resolve.__dict__["__signature__"] = Signature(parameters, return_annotation=payload_type | None)
     codes = ", ".join(f"`{code}`" for code in refusals.split())
     return root_field(description=f"{description}\n\nRoles: {', '.join(roles)}.\n\nRefusals: {codes}.")(
         resolve

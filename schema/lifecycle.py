@@ -1,15 +1,16 @@
 """The mutations that change a Run's status. Asking for the status that it already has is a no-op."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import strawberry
 
 from ..db import lifecycle, recovery
 from ..resolvers.mutations import COORDINATOR, USER
-from .declarations import field, mutation, optional
+from .declarations import argument, field, mutation, optional
 from .inputs import CONVERSATION_ID, REQUEST_ID, RUN_ID, RunInput
 from .payloads import ConversationPayload, RunPayload
+from .runs import PauseCause
 
 _MOVE_REFUSALS = "NOT_FOUND RUN_TERMINAL INVALID_TRANSITION IDEMPOTENCY_CONFLICT"
 
@@ -57,7 +58,8 @@ class LifecycleMutations:
         USER,
         RunInput,
         RunPayload,
-        "Pause a RUNNING Run. Its QUEUED Turns are cancelled, RUNNING ones go on, and nobody is woken.",
+        "Pause a RUNNING Run. Its QUEUED Turns are cancelled, RUNNING ones go on, and nobody is woken. "
+        "A user's pause also takes over one with another cause.",
         _MOVE_REFUSALS,
     )
     resume_run = mutation(
@@ -67,6 +69,12 @@ class LifecycleMutations:
         RunPayload,
         "Resume a PAUSED Run. Members with unfinished work and no unread mail get a message, so that they wake.",
         _MOVE_REFUSALS,
+        if_paused_by=Annotated[
+            PauseCause | None,
+            argument(
+                "Do nothing unless this is why the Run is paused, so that a user's Stop stays in force."
+            ),
+        ],
     )
     complete_run = mutation(
         lifecycle.complete,

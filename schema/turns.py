@@ -41,6 +41,8 @@ class TurnOutcome(Enum):
 class Turn(Node):
     id: strawberry.ID = global_id("Turn")
     turn_id: str = field("Its id in its Session: yours, or a generated one for a wake.")
+    session_id: str = field("Its Session's id. With `turnId` it names the Turn in `asTurn` and `finishTurn`.")
+    run_id: str = field("Its Run's id.")
     session: ASession = resolved(fields.session, "The Session that works.")
     run: ARun = resolved(fields.run, "The Run that it works for.")
     status: TurnStatus = field("Where it is in its lifecycle.")

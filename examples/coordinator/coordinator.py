@@ -23,6 +23,10 @@ TASKS = (
 )
 POLL_SECONDS = 0.5
 
+# The condition keeps a user's Stop in force, also one that arrives after the state was read.
+RESUME = """mutation resumeRun($runId: String!) {
+  resumeRun(input: {runId: $runId}, ifPausedBy: RECOVERY) { changed }
+}"""
 STATE = """query state($runId: String!) {
   run(runId: $runId) { status pausedBy completedAt view { blockers } }
 }"""
@@ -31,7 +35,7 @@ WAKES = """wakes {
   messages { text }
   turn {
     turnId
-    session { sessionId }
+    sessionId
     run {
       runId
       goal
@@ -95,9 +99,8 @@ def drive(roster: Roster, run_id: str) -> str:
     """Wakes members until the Run has ended, and returns its status."""
     while not (run := roster.query(STATE, runId=run_id)["run"])["completedAt"]:
         if run["pausedBy"] == "RECOVERY":
-            # The requestId keeps a retry from undoing a Stop that came after the first try.
             with overtaken_by("RUN_TERMINAL"):
-                roster.mutate("resumeRun", runId=run_id, requestId=str(uuid4()))
+                roster.query(RESUME, runId=run_id)
         elif run["status"] == "PAUSED":
             time.sleep(POLL_SECONDS)  # A user's Stop is the user's to lift.
         elif not run["view"]["blockers"]:
@@ -117,7 +120,7 @@ def drive(roster: Roster, run_id: str) -> str:
 def take_turn(roster: Roster, wake: Json) -> None:
     """Mail comes again after a crash, so members act on the Run's state and not on the mail alone."""
     run = wake["turn"]["run"]
-    turn = {"sessionId": wake["turn"]["session"]["sessionId"], "turnId": wake["turn"]["turnId"]}
+    turn = {"sessionId": wake["turn"]["sessionId"], "turnId": wake["turn"]["turnId"]}
     outcome = "CANCELLED"  # Leaves the mail unread, for when the Run is resumed.
     with overtaken_by("RUN_NOT_RUNNING", "RUN_TERMINAL"):
         if wake["memberId"] == "coordinator":

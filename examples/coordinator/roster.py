@@ -10,7 +10,7 @@ from gql.transport.exceptions import TransportConnectionFailed, TransportQueryEr
 
 Json = dict[str, Any]
 
-_INPUT_TYPES = {"startRun": "RunInput", "resumeRun": "RunInput", "recoverConversation": "ConversationInput"}
+_INPUT_TYPES = {"startRun": "RunInput", "recoverConversation": "ConversationInput"}
 
 
 class Refused(Exception):

@@ -73,3 +73,19 @@ async def test_ending_again_keeps_the_first_reason_and_time(api):
     first = await api.do("failRun", fields, runId="r1", reason="First")
     assert first["run"]["endReason"] == "First"
     assert await api.do("failRun", fields, runId="r1", reason="Second") == first
+
+
+async def test_a_users_stop_during_recovery_survives_the_coordinators_resume(server, api):
+    user, coordinator = await server.client("user"), await server.client("coordinator")
+    resume = 'mutation { resumeRun(input: {runId: "r1"}, ifPausedBy: RECOVERY) { changed run { pausedBy } } }'
+    await histories.conversation(api, "c")
+    await api.do("createRun", conversationId="c", runId="r1")
+
+    await coordinator.do("recoverConversation", conversationId="c")
+    assert (await coordinator.query(resume))["resumeRun"] == {"changed": True, "run": {"pausedBy": None}}
+
+    await coordinator.do("recoverConversation", conversationId="c")
+    assert await coordinator.do("pauseRun", runId="r1") == {"changed": False}
+    assert await user.do("pauseRun", runId="r1") == {"changed": True}
+    assert await user.do("pauseRun", runId="r1") == {"changed": False}
+    assert (await coordinator.query(resume))["resumeRun"] == {"changed": False, "run": {"pausedBy": "USER"}}
