@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
+from ..db import errors
 from ..db.database import Database
 from ..db.tokens import Actor
 from ..executor import Bound, Engine, Limits
@@ -45,6 +46,14 @@ class Api:
         if result.errors:
             return {"data": result.data, "errors": failures.of_fields(result.errors, request_id)}
         return {"data": result.data}
+
+    def encode(self, answer: Answer, request_id: str) -> bytes:
+        """The executor's count of bytes is an estimate, which escapes and non-ASCII text can exceed."""
+        body = json.encode(answer)
+        if len(body) <= limits.MAX_ANSWER_BYTES:
+            return body
+        refusal = errors.too_large("answer", f"{limits.MAX_ANSWER_BYTES >> 20} MiB")
+        return json.encode({"data": None, "errors": failures.of_request(refusal, request_id)})
 
     async def events(self, bound: Bound, actor: Actor) -> AsyncIterator[Any]:
         return await bound.source(Context(self._services, actor))

@@ -107,7 +107,7 @@ class Endpoint:
         if kind == "subscription":
             raise Refusal(Code.INVALID_INPUT, "Subscribe over a WebSocket, with graphql-transport-ws.")
         watch.listen()
-        return kind, json.encode(await self._api.answer(bound, actor, request_id))
+        return kind, self._api.encode(await self._api.answer(bound, actor, request_id), request_id)
 
     async def _read(self, receive: Receive, watch: Watch) -> bytes:
         chunks, size = [], 0

@@ -7,6 +7,7 @@ from enum import IntEnum
 from time import perf_counter
 from typing import Any
 
+from msgspec import Raw
 from starlette.types import Receive, Send
 
 from ..db.errors import Code, Refusal
@@ -163,7 +164,7 @@ class Transport:
                 await self._follow(name, bound, request_id)
             else:
                 answer = await self._answer(kind, bound, request_id)
-                await self._send({"type": "next", "id": name, "payload": answer})
+                await self._send_answer(name, answer, request_id)
             last = {"type": "complete", "id": name}
         except Exception as error:
             if isinstance(error, Refusal) and error.code == Code.UNAUTHENTICATED:
@@ -179,7 +180,7 @@ class Transport:
         async with aclosing(source):
             async for event in source:
                 answer = await self._whole_answer(bound, request_id, event)
-                await self._send({"type": "next", "id": name, "payload": answer})
+                await self._send_answer(name, answer, request_id)
                 # A backlog needs no I/O, and would otherwise keep the loop from everyone else.
                 await asyncio.sleep(0)
 
@@ -205,6 +206,9 @@ class Transport:
             raise failures.out_of_time() from None
         finally:
             metrics.socket_seconds[kind].observe(perf_counter() - started)
+
+    async def _send_answer(self, name: str, answer: Answer, request_id: str) -> None:
+        await self._send({"type": "next", "id": name, "payload": Raw(self._api.encode(answer, request_id))})
 
     async def _send(self, message: dict[str, Any]) -> None:
         """Waits while the client is behind, which is what holds a slow subscriber's feed back."""

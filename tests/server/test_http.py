@@ -269,3 +269,15 @@ async def test_requests_with_one_token_share_its_lookup(api, monkeypatch):
     monkeypatch.setattr("runroster.server.access.FRESH_SECONDS", 600)
     await asyncio.gather(*(api.query("{ __typename }") for _ in range(20)))
     assert lookups == [1]
+
+
+async def test_an_answer_that_only_its_escapes_make_too_large_is_refused(api):
+    await api.do("createConversation", conversationId="c")
+    await api.do("createRun", conversationId="c", runId="r1", goal="\x01" * 200_000)
+
+    def copies(count):
+        return '{ run(runId: "r1") { ' + " ".join(f"g{number}: goal" for number in range(count)) + " } }"
+
+    assert len((await api.query(copies(13)))["run"]) == 13
+    answer = await api.send(copies(14))
+    assert (answer["data"], answer["errors"][0]["extensions"]["code"]) == (None, "LIMIT_EXCEEDED")
