@@ -57,6 +57,9 @@ def build_schema(
         execution_context_class=PlannedExecutor,
     )
     core = schema._schema
+    # Strawberry's own resolver of this field fails on list and non-null types.
+    described: Any = core.type_map["__Type"]
+    described.fields["isOneOf"].resolve = lambda kind, _: getattr(kind, "is_one_of", None)
     for named in core.type_map.values():
         if isinstance(named, GraphQLInputObjectType):
             _name_inputs(named.fields.values())

@@ -18,8 +18,6 @@ from support import local as local_api
 from support.local import ADMIN
 
 CORE = schema._schema
-# Its resolver fails on list and non-null types, under either executor.
-BROKEN_IN_STRAWBERRY = ["__Type.isOneOf"]
 OWN_TYPES = [
     named
     for named in CORE.type_map.values()
@@ -42,6 +40,7 @@ def test_every_element_has_a_description():
 
 def test_every_input_field_has_a_check():
     names = {name for named in OWN_TYPES if graphql.is_input_object_type(named) for name in named.fields}
+    names |= {name for field in CORE.mutation_type.fields.values() for name in field.args} - {"input"}
     assert {to_snake_case(name): name for name in names} == {
         key: field for key, (field, _) in inputs._CHECKS.items()
     }
@@ -124,7 +123,7 @@ async def test_generated_queries_get_the_stock_executors_answers_on_real_data(lo
     engine, clean, refused, size = Engine(schema, Limits()), 0, 0, 0
     async with Services.open(local.database) as services:
         for seed in range(150):
-            document = documents.generate(CORE, seed, depth=5, values=values, exclude=BROKEN_IN_STRAWBERRY)
+            document = documents.generate(CORE, seed, depth=5, values=values)
             actual = await compare(engine, document, services, services)
             clean, refused = clean + (not actual.errors), refused + bool(actual.errors)
             size += len(encode(actual.data))
