@@ -38,7 +38,8 @@ SELECT 'conversation-' || to_char(c, 'FM000000') AS conversation_id, r, w,
 FROM generate_series(least(1, {runs}), {runs}) r, generate_series({first}, {last}) c, generate_series(0, {workers}) w
 ORDER BY r, c, w;
 
-INSERT INTO agent_org_sessions (session_id, conversation_id, role, run_id, parent_session_id, agent_id, title, created_at)
+INSERT INTO agent_org_sessions
+    (session_id, conversation_id, role, run_id, parent_session_id, agent_id, title, created_at)
 SELECT conversation_id, conversation_id, 'COORDINATOR', NULL, NULL, 'lead', 'Coordinator', at FROM planned
 WHERE r <= 1 AND w = 0
 UNION ALL

@@ -34,7 +34,7 @@ _SEND = """mutation($run: String!, $id: String!) {
 
 def measure(stand: Stand) -> Iterator[Figure]:
     with stand.copy(stand.runs) as url, stand.runroster(url) as writer, stand.runroster(url) as other:
-        supply = writes.Supply(stand)
+        supply = writes.Supply(stand, url)
         supply.through_api(writer, writes.TURN)
         for name, server in (("the same process", writer), ("another replica", other)):
             before = server.megabytes()

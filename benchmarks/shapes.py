@@ -79,7 +79,8 @@ def _timeline(first: int, order: str, members: str) -> str:
 def _fragments(root: str, order: str, members: str) -> str:
     return f"""query Timeline($id: String!, $count: Int = 20) {{ {root} {{ __typename id conversationId ...Runs }} }}
     fragment Runs on Conversation {{
-        runs(first: $count{order}) {{ edges {{ cursor node {{ __typename id ...Row }} }} pageInfo {{ hasNextPage endCursor }} }}
+        runs(first: $count{order}) {{ edges {{ cursor node {{ __typename id ...Row }} }}
+            pageInfo {{ hasNextPage endCursor }} }}
     }}
     fragment Row on Run {{ {_RUN} started: createdAt ...Team }}
     fragment Team on Run {{ runId {members} {{ __typename memberId role session {{ __typename id ...Badge }} }} }}

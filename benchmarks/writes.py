@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -75,14 +76,22 @@ TURN = Write(
 class Supply:
     """Hands each timing a range of numbers of its own."""
 
-    def __init__(self, stand: Stand) -> None:
+    def __init__(self, stand: Stand, url: str) -> None:
         self.stand = stand
+        self.url = url
         self.size = MOST_PER_SECOND * stand.seconds
         self.conversations = stand.runs // dataset.RUNS_EACH
-        self.starts = count(_FIRST_EMPTY, self.size)
+        self._starts = count(_FIRST_EMPTY, self.size)
+
+    def next_start(self) -> int:
+        # wrk hangs up when its time is over, which may be between a Turn's start and its finish.
+        time.sleep(0.5)
+        drop = "UPDATE agent_org_turns SET status = 'STALE', finished_at = now() WHERE finished_at IS NULL"
+        sql(self.url, lambda connection: connection.execute(drop))
+        return next(self._starts)
 
     def through_api(self, server: Server, write: Write) -> wrk.Timing:
-        numbers = islice(count(next(self.starts)), self.size)
+        numbers = islice(count(self.next_start()), self.size)
         requests = (
             {"query": write.query, "variables": write.variables(n, n % self.conversations)} for n in numbers
         )
@@ -92,14 +101,14 @@ class Supply:
 def measure(stand: Stand) -> Iterator[Figure]:
     for write in (MAP_WORKERS, CREATE_RUN, TURN):
         with stand.copy(stand.runs) as url, stand.runroster(url) as server:
-            supply = Supply(stand)
+            supply = Supply(stand, url)
             if write is CREATE_RUN:
                 needed = supply.size * 2 * (stand.rounds + 1)
                 sql(url, partial(dataset.add, first=_FIRST_EMPTY, count=needed, runs=0, workers=0))
                 sql(url, partial(dataset.add, first=_NUMBER, count=1, runs=0, workers=0))
             settle(url)
             script = asyncio.run(_record(url, write))
-            contenders = partial(supply.through_api, server, write), partial(_pgbench, url, script, supply)
+            contenders = partial(supply.through_api, server, write), partial(_pgbench, script, supply)
             ours, theirs = wrk.interleaved(stand.rounds, *contenders)
             yield Figure(write.name, "req/s", ours.per_second, "pgbench", theirs.per_second, at_least=0.5)
 
@@ -155,13 +164,13 @@ def _literal(value: Any) -> str:
     return "('" + text.replace('":', '" ') + "')"
 
 
-def _pgbench(url: str, script: str, supply: Supply) -> wrk.Timing:
+def _pgbench(script: str, supply: Supply) -> wrk.Timing:
     # Each client keeps to Conversations of its own, as the API's requests happen to.
     prelude = rf"""\set n :start + :i * {CONNECTIONS} + :client_id
         \set c :n % {supply.conversations // CONNECTIONS * CONNECTIONS}
         \set i :i + 1
     """
-    dbname, environment = connections.for_programs(url)
+    dbname, environment = connections.for_programs(supply.url)
     options = " ".join(f"-c {name}={value}" for name, value in database.PLANNING.items())
     with tempfile.NamedTemporaryFile("w") as file:
         file.write(prelude + script)
@@ -170,7 +179,7 @@ def _pgbench(url: str, script: str, supply: Supply) -> wrk.Timing:
             [
                 *(programs.locate() / "pgbench", "--no-vacuum", "--protocol=prepared", f"--file={file.name}"),
                 *(f"--client={CONNECTIONS}", f"--time={supply.stand.seconds}"),
-                *("--define=i=0", f"--define=start={next(supply.starts)}", dbname),
+                *("--define=i=0", f"--define=start={supply.next_start()}", dbname),
             ],
             env=os.environ | environment | {"PGOPTIONS": options},
             text=True,

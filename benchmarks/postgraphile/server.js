@@ -14,7 +14,12 @@ const join = (from, table, to, name, reverseName) =>
   `|@foreignSimpleFieldName ${reverseName}List|@behavior +list`;
 const classes = {
   agent_org_conversations: { tags: { name: "conversations" } },
-  agent_org_runs: { tags: { name: "runs" } },
+  agent_org_runs: {
+    tags: {
+      name: "runs",
+      foreignKey: join("conversation_id", "agent_org_conversations", "conversation_id", "conversation", "runs"),
+    },
+  },
   agent_org_sessions: {
     tags: { name: "sessions", foreignKey: join("run_id", "agent_org_runs", "run_id", "ownerRun", "owned") },
   },
@@ -31,7 +36,6 @@ const classes = {
 };
 
 const constraints = {
-  run_has_a_conversation: { tags: { foreignConnectionFieldName: "runs" } },
   // This key points the other way between the same two tables, and its default name would clash.
   run_has_its_coordinator: { tags: { fieldName: "coordinator", foreignFieldName: "coordinated" } },
 };
