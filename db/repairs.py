@@ -12,7 +12,7 @@ from .writes import Write, refusing
 # The key in an unmapped Session's `metadata.legacy` that lists the Runs which its legacy Turns named.
 EVIDENCE = "turnRunIds"
 
-_s, _t = tables.sessions.c, tables.turns.c
+_s = tables.sessions.c
 _THIS = _s.session_id == SESSION_ID
 _LOCK_RUN = locks.run_with(members.ROSTER)
 _FIND = Statement(select(_s.conversation_id).where(_THIS))
@@ -32,10 +32,7 @@ _ASSIGN = Statement(
     .returning(*records.SESSION)
     .add_cte(sessions.INSERT_MAPPINGS.cte("mapped"))
 )
-_delete_turns = delete(tables.turns).where(_t.session_id == SESSION_ID)
-_DELETE_TURNS = Statement(_delete_turns)
-# A mapped Session is deleted with its Run, so no other Run may keep a Turn of it.
-_DROP_OTHER_TURNS = Statement(_delete_turns.where(_t.run_id != RUN_ID))
+_DELETE_TURNS = Statement(delete(tables.turns).where(tables.turns.c.session_id == SESSION_ID))
 
 _child = tables.sessions.alias("child").c
 _children = select(_child.session_id).where(_child.role.is_(None))
@@ -79,7 +76,6 @@ async def assign(write: Write, session_id: str, run_id: str, member_id: str | No
         assigned = await write.one(
             _ASSIGN, session_id=session_id, run_id=run_id, role=role, **sessions.to_insert([mapping])
         )
-    await write.all(_DROP_OTHER_TURNS, session_id=session_id, run_id=run_id)
     await write.all(_FENCE_DESCENDANTS, session_id=session_id, run_id=run_id)
     await write.all(anomalies.RESOLVE_SETTLED, session_ids=[session_id])
     return assigned

@@ -105,7 +105,7 @@ def _is_in_wal_mode(file: Path) -> bool:
 def _copy_all(scratch: sqlite3.Connection, file: Path) -> dict[str, int]:
     listed = scratch.execute("SELECT lower(name) FROM legacy.sqlite_master WHERE type = 'table'")
     present = {name for (name,) in listed}
-    totals = dict.fromkeys(rows.TABLES, 0)
+    totals: dict[str, int] = dict.fromkeys(rows.TABLES, 0)
     for table, copy in _COPIES.items():
         scratch.execute(f"CREATE TABLE IF NOT EXISTS main.{copy.target} ({', '.join(copy.columns)}, origin)")
         if table in present:

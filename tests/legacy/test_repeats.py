@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
+from server.test_pgbouncer import pooled_url  # noqa: F401
 
-from runroster.db import connections
+from runroster.db import connections, tables
 from runroster.db.errors import Refusal
 from runroster.migrations.legacy import importer
 from runroster.migrations.runner import migrate
@@ -34,7 +35,7 @@ async def state(url):
         query = "SELECT md5((to_jsonb(t) - 'position' - $1::text)::text) FROM {} t ORDER BY 1"
         return {
             name: await sql.fetch(query.format(name), "created_at" if name == "agent_org_events" else "")
-            for name in databases.tables.schema.tables
+            for name in tables.schema.tables
         }
     finally:
         await sql.close()
@@ -125,3 +126,9 @@ async def test_a_conversation_that_the_database_refuses_holds_up_no_other(legacy
     assert "(house_rule)" in anomaly["explanation"]
     await sql.execute("ALTER TABLE agent_org_runs DROP CONSTRAINT house_rule")
     assert ((await legacy.load(database_url)).conversations, await anomalies(api)) == (1, [])
+
+
+async def test_two_imports_at_once_work_behind_pgbouncer(file, pooled_url, database_url):  # noqa: F811
+    await migrate(pooled_url)
+    await asyncio.gather(load(file, pooled_url), load(file, pooled_url), load(file, database_url))
+    assert await state(pooled_url) == await state(database_url)
