@@ -51,7 +51,7 @@ DOCUMENTS = {name: _document(name) for name in NAMES}
 def subject(actor: str, kind: str, conversation_id: str, details: dict[str, Any]) -> str | None:
     """The subject of a mutation's own Event, or None for a side effect."""
     own_kind, detail = EVENTS.get(actor, (None, None))
-    if kind != own_kind or _SIDE_EFFECTS.get(actor) in details.items():
+    if kind != own_kind or _SIDE_EFFECTS.get(actor, ("", "")) in details.items():
         return None
     if detail is None:
         return conversation_id

@@ -89,8 +89,9 @@ class Node:
     def _start(self, program: str, *arguments: str) -> subprocess.Popen[Any]:
         with (self.folder / "log").open("a") as log:
             command = [self._binaries / program, "-D", self.data, *arguments]
-            self._process = self._account.start(command, stdout=log, stderr=log, start_new_session=True)
-        return self._process
+            process = self._account.start(command, stdout=log, stderr=log, start_new_session=True)
+        self._process = process
+        return process
 
     async def _run(self, program: str, *arguments: str) -> None:
         # No fault here takes the machine down, so the first copy need not reach the disk.

@@ -39,7 +39,7 @@ DAMAGE = [
         "invariant 1",
         "two live Runs",
         """DROP INDEX one_live_run_per_conversation;
-        UPDATE agent_org_runs SET status = 'RUNNING', completed_at = NULL""",
+        UPDATE agent_org_runs SET status = 'RUNNING', completed_at = NULL, paused_by = NULL""",
     ),
     (
         "invariant 1",

@@ -7,6 +7,11 @@ from .state import COORDINATOR, Conversation, Member, Run, Session, Turn
 from .world import Unchanged, refuse
 
 
+def content(input):
+    """A retry may come from a later Turn."""
+    return {name: value for name, value in input.items() if name != "asTurn"}
+
+
 def once(rule):
     """With a requestId, a late retry is a no-op."""
 
@@ -14,7 +19,9 @@ def once(rule):
         target = (
             world.run(input["runId"]) if "runId" in input else world.conversation(input["conversationId"])
         )
-        request = (target, "request", input.get("requestId")), (rule, input)
+        request = (target, "request", input.get("requestId")), (rule, content(input))
+        # A reused requestId and an unknown task may be refused in either order.
+        world.note(NOT_FOUND="taskId" in input and input["taskId"] not in target.tasks)
         world.replay(*request)
         try:
             rule(world, input)
@@ -137,6 +144,11 @@ def start_run(world, input):
 
 
 def pause_run(world, input):
+    run = world.runs[input["runId"]]
+    if world.role == "user" and run.paused_by in ("COORDINATOR", "RECOVERY"):
+        # A user's Stop takes over any other pause.
+        run.paused_by = "USER"
+        return
     effects.pause(_leave(world, input, "PAUSED", "RUNNING"), world.role.upper())
 
 

@@ -3,7 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 
 from . import effects
-from .run_rules import add_turn, once
+from .run_rules import add_turn, content, once
 from .state import COORDINATOR, OPEN, Approval, Task
 from .world import Unchanged, refuse
 
@@ -12,6 +12,10 @@ def _note_write(world, run, input, *member_ids):
     """What every write in a Run needs: that it is live, its members, and a Turn that has not ended."""
     world.note(RUN_TERMINAL=not run.live)
     world.note(NOT_FOUND=any(each and each not in run.members for each in member_ids))
+    _note_holder(world, run, input)
+
+
+def _note_holder(world, run, input):
     if holder := input.get("asTurn"):
         session = world.sessions.get(holder["sessionId"])
         turn = session and session.turns.get(holder["turnId"])
@@ -20,17 +24,13 @@ def _note_write(world, run, input, *member_ids):
         world.note(SESSION_NOT_IN_RUN=turn and turn.run is not run)
 
 
-def _content(input):
-    return {name: value for name, value in input.items() if name != "asTurn"}
-
-
 def send(world, input):
     run, from_user = world.run(input["runId"]), "fromMemberId" not in input
     _note_write(world, run, input, input["toMemberId"], input.get("fromMemberId"))
     key = (run, "message", input["messageId"])
-    world.replay(key, _content(input))
+    world.replay(key, content(input))
     world.settle(RUN_NOT_RUNNING=from_user and run.status == "STARTING")
-    world.remember(key, _content(input))
+    world.remember(key, content(input))
     effects.deliver(run, input["toMemberId"], "USER" if from_user else "MEMBER", input["messageId"])
     if from_user and run.status == "PAUSED":
         effects.resume(run)
@@ -71,19 +71,19 @@ def create_tasks(world, input):
 
 def update_task(world, input):
     run = world.runs[input["runId"]]
-    _note_write(world, run, input, input.get("ownerMemberId"))
     task = run.tasks.get(input["taskId"])
-    if not task:
-        world.settle(NOT_FOUND=True)
+    refuse(NOT_FOUND=not task)
     status, owner = input.get("status", task.status), input.get("ownerMemberId", task.owner)
-    differs = (status, owner) != (task.status, task.owner)
+    if (status, owner) == (task.status, task.owner):
+        _note_holder(world, run, input)
+        world.settle()
+        raise Unchanged
+    _note_write(world, run, input, input.get("ownerMemberId"))
     world.settle(
-        INVALID_TRANSITION=differs and task.status not in OPEN,
+        INVALID_TRANSITION=task.status not in OPEN,
         TASK_BLOCKED=(status in ("IN_PROGRESS", "COMPLETED") and run.is_blocked(task))
         or (status == "IN_PROGRESS" and not owner),
     )
-    if not differs:
-        raise Unchanged
     reassigned, task.owner = owner != task.owner, owner
     if status not in OPEN:
         effects.close_task(run, task, status)
@@ -97,14 +97,14 @@ def request_approval(world, input):
     run, member = world.run(input["runId"]), input["memberId"]
     _note_write(world, run, input, member)
     key = (run, "approval", input["approvalId"])
-    world.replay(key, _content(input))
+    world.replay(key, content(input))
     task = run.tasks.get(input.get("taskId"))
     world.settle(
         NOT_FOUND="taskId" in input and not task,
         INVALID_TRANSITION=task and task.status not in OPEN,
         TASK_BLOCKED=task and run.is_blocked(task),
     )
-    world.remember(key, _content(input))
+    world.remember(key, content(input))
     for earlier in run.pending_approvals:
         if task and (earlier.member, earlier.task) == (member, task):
             earlier.status = "SUPERSEDED"
