@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runroster.db import connections, ownership, tables
-from support.legacy import LATER, TABLES, TIME, File, snapshot
+from support.legacy import LATER, TABLES, TIME, File, adjusted, snapshot
 
 ROOTS = ["a", "b"]
 SESSIONS = [*ROOTS, *(f"s{n}" for n in range(8))]
@@ -41,14 +41,18 @@ def write(legacy, random):
     run_ids = RUNS[: random.randint(1, len(RUNS))]
     for run_id in run_ids:
         status = pick("completed", "failed", "cancelled", "running", rarely=["paused", "odd"])
-        roster = pick(None, snapshot(x="agent", y="agent", z="agent"), rarely=[snapshot(x="other"), "{"])
-        legacy.run(run_id, pick("a", *ROOTS, rarely=[None, "s0"]), status, org_snapshot_json=roster)
+        roster = pick(None, snapshot(**dict.fromkeys("wxyz", "agent")), rarely=[snapshot(x="other"), "{"])
+        legacy.run(run_id, pick(*"aaaab", rarely=[None, "s0"]), status, org_snapshot_json=roster)
     for session_id in SESSIONS:
         is_root = session_id in ROOTS
         parent = (
             pick(None, rarely=SESSIONS) if is_root else pick(*ROOTS * 4, *SESSIONS, rarely=["gone", None])
         )
         member = pick(None, "coordinator") if is_root else pick(None, None, "x", "y", "z")
+        # Chance alone seldom hangs a subagent below a mapped worker.
+        if session_id in ("s0", "s1", "s2") and pick(True, True, False):
+            parent, member = ("a", "w") if session_id == "s0" else ("s0", None)
+            legacy.turn(session_id, run())
         add = pick(legacy.session, rarely=[legacy.code_session, None])
         if add == legacy.session:
             legacy.session(session_id, parent, member, "agent", created_at=time())
@@ -109,7 +113,7 @@ async def check_evidence(legacy, sql, report):
         run_id, step = answers[session_id]
         if role is not None:
             assert (run_id, root_of[mapped_to] or conversation_id) == (mapped_to, parent)
-        elif member:
+        elif member not in (None, "coordinator"):
             assert session_id in reported
         if run_id is None:
             continue
@@ -135,13 +139,13 @@ def test_no_session_goes_against_its_evidence_and_every_row_is_counted(database_
             report = await legacy.load(database_url)
             assert report == dry
             await check_counts(legacy, sql, report)
-            seen.update(await check_evidence(legacy, sql, report), report.open_anomalies)
+            seen.update(await check_evidence(legacy, sql, report), report.open_anomalies, adjusted(report))
             again = await legacy.load(database_url)
             assert (again.imported, again.listed) == ({}, report.listed)
         finally:
             await sql.close()
 
-    @settings(max_examples=60)
+    @settings(max_examples=80)
     @given(st.randoms(use_true_random=True))
     def holds(random):
         with tempfile.TemporaryDirectory() as folder, closing(File(Path(folder, "sessions.db"))) as legacy:
@@ -150,6 +154,7 @@ def test_no_session_goes_against_its_evidence_and_every_row_is_counted(database_
 
     holds()
     # The generator must reach the hard cases, or the checks above prove little.
+    assert "SESSION_AMBIGUOUS" in seen
     assert seen >= {
         "EXACT_MAPPING",
         "PARENT_WALK",
