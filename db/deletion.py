@@ -1,10 +1,10 @@
 """The first commit of a deletion, which hides its target. `purge` removes the rows."""
 
-from sqlalchemy import insert, select
+from sqlalchemy import exists, insert, select
 
 from . import anomalies, lifecycle, locks, retired_ids, tables, turns
 from .errors import Code, Refusal, not_found
-from .statements import CONVERSATION_ID, RUN_ID, Statement, param
+from .statements import CONVERSATION_ID, RUN_ID, Expression, Statement, param
 from .tables import deletions, runs
 from .writes import Write
 
@@ -30,11 +30,17 @@ _ACTIVE_TURN = Statement(
 
 
 _ID = param("id")
+
+
+def _is_retired(digest: Expression) -> Expression:
+    # A row lock is logged, so the commit waits for a synchronous standby to have the deletion that it reports.
+    found = select(tables.retired_ids).where(tables.retired_ids.c.digest == digest)
+    return found.with_for_update(read=True, key_share=True).exists()
+
+
 # A Run that is there although its lock was not had is hidden with its Conversation.
-_RUN_WAS_DELETED = Statement(
-    select(retired_ids.has(retired_ids.run(_ID)) | select(_r.run_id).where(_r.run_id == _ID).exists())
-)
-SESSION_WAS_DELETED = Statement(select(retired_ids.has(retired_ids.session(_ID))))
+_RUN_WAS_DELETED = Statement(select(_is_retired(retired_ids.run(_ID)) | exists().where(_r.run_id == _ID)))
+SESSION_WAS_DELETED = Statement(select(_is_retired(retired_ids.session(_ID))))
 
 
 async def delete_run(write: Write, run_id: str, request_id: str | None = None) -> str:

@@ -67,8 +67,8 @@ MAIL = ListLookup(_mail_of, session_id=Text, turn_id=Text)
 # Two calls with one claimId take turns, so that the second finds the first one's Turns.
 _LOCK_CLAIM = Statement(select(func.pg_advisory_xact_lock(func.hashtextextended(_CLAIM_ID, 0))))
 _CLAIMED = Statement(
-    turns.IN_CONTEXT.add_columns(_t.input_hash, records.TURN_VISIBLE.label("visible"))
-    .where(_t.claim_id == _CLAIM_ID)
+    turns.IN_CONTEXT.add_columns(_t.input_hash)
+    .where(_t.claim_id == _CLAIM_ID, records.TURN_VISIBLE)
     .order_by(_t.position)
 )
 _LOCK_DUE = _lock_due(select(tables.mailboxes))
@@ -135,7 +135,7 @@ async def claim(
     await write.all(_LOCK_CLAIM, claim_id=claim_id)
     earlier = await write.all(_CLAIMED, claim_id=claim_id)
     if earlier and retries.is_replay(earlier[0]["input_hash"], input_hash, "claimId", claim_id):
-        return [turn for turn in earlier if turn["status"] == "RUNNING" and turn["visible"]]
+        return [turn for turn in earlier if turn["status"] == "RUNNING"]
 
     due = await write.all(_LOCK_DUE if run_id is None else _LOCK_DUE_IN_RUN, limit=limit, run_id=run_id)
     if not due:

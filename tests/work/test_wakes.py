@@ -164,3 +164,12 @@ async def test_respawned_worker_takes_over_mail_and_tasks_with_a_fresh_budget(te
     assert (turn_of(new)["sessionId"], new["attempt"], mail_of(new)) == ("new", 1, mail_of(old))
     await team.move("a", "COMPLETED", asTurn=turn_of(new))
     assert await team.events("WAKES_EXHAUSTED") == []
+
+
+async def test_a_claim_on_a_deleted_run_is_not_replayed(team):
+    await team.send("m")
+    (wake,) = await team.claim(claimId="k", runId="r1")
+    await team.finish(turn_of(wake))
+    await team.do("cancelRun")
+    await team.do("deleteRun")
+    assert (await team.api.refusal("claimWakes", claimId="k", runId="r1"))["code"] == "NOT_FOUND"
