@@ -8,6 +8,7 @@ import asyncpg
 RUNS_EACH = 20
 WORKERS_EACH = 4
 LONG_HISTORY = 100_000
+PEER_INDEX = "runs_for_postgraphile"
 # Beside the regular Conversations: one with a long timeline, and one whose Run has a long chat.
 LONG, CHATTY = 900_000, 900_001
 
@@ -74,6 +75,8 @@ async def add(
 
 async def fill(connection: asyncpg.Connection, runs: int) -> None:
     await add(connection, 0, runs // RUNS_EACH)
+    # Runroster's own index of Runs by number is partial, and PostGraphile's SQL does not state its predicate.
+    await connection.execute(f"CREATE INDEX {PEER_INDEX} ON agent_org_runs (conversation_id, number)")
     # Every ended Run is left with unread mail, which claimWakes must not have to look at.
     await connection.execute(
         """INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text)

@@ -36,7 +36,8 @@ const classes = {
 };
 
 const constraints = {
-  // This key points the other way between the same two tables, and its default name would clash.
+  // These keys point the other way between the same two tables, and their default names would clash.
+  session_has_a_conversation: { tags: { fieldName: "home", foreignFieldName: "sessions" } },
   run_has_its_coordinator: { tags: { fieldName: "coordinator", foreignFieldName: "coordinated" } },
 };
 
