@@ -137,11 +137,12 @@ class Database:
                 raise
             return result
 
-        await self._wait_for(self._write_slots.acquire)
+        slots = self._write_slots
+        await (self._wait_for(slots.acquire) if slots.locked() else slots.acquire())
         try:
             return await self._use(transact)
         finally:
-            self._write_slots.release()
+            slots.release()
 
     async def _wait_for(self, acquire: Callable[[], Awaitable[T]]) -> T:
         if self._waiting >= MAX_WAITING:
@@ -157,12 +158,17 @@ class Database:
 
     async def _use(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         try:
-            connection: Any = await self._wait_for(self._pool.acquire)
+            # Timers are a good part of a statement's cost, so they are set only where there may be a wait.
+            pool = self._pool
+            connection: Any = await (pool.acquire() if pool.get_idle_size() else self._wait_for(pool.acquire))
+            patience = CLEANUP_SECONDS
             try:
-                return await work(connection)
+                result = await work(connection)
+                patience = None
+                return result
             finally:
                 with suppress(*_OUTAGES):
-                    await self._pool.release(connection, timeout=CLEANUP_SECONDS)
+                    await pool.release(connection, timeout=patience)
         except _OUTAGES as error:
             # asyncpg counts an argument that it cannot encode as an InterfaceError.
             if isinstance(error, ValueError):

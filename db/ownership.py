@@ -92,14 +92,14 @@ def _parent_walk() -> Expression:
     return _scalar(select(verdict).order_by(func.cardinality(last.path).desc()), walk)
 
 
-def _resolve(key: Any) -> Selection:
+def _resolve(session_id: Expression, selected_run_id: Expression) -> Selection:
     selected = runs.alias("selected")
     is_foreign = and_(
         _s.role == "COORDINATOR",
-        key.selected_run_id.is_not(None),
+        selected_run_id.is_not(None),
         ~exists()
         .where(
-            selected.c.run_id == key.selected_run_id,
+            selected.c.run_id == selected_run_id,
             selected.c.conversation_id == _s.session_id,
             records.visible(selected.c.conversation_id, selected.c.run_id),
         )
@@ -110,14 +110,14 @@ def _resolve(key: Any) -> Selection:
         _active_turn(),
         case(
             (_s.run_id.is_not(None), _answer("EXACT_MAPPING", _s.run_id)),
-            (_s.role == "COORDINATOR", _root(key.selected_run_id)),
+            (_s.role == "COORDINATOR", _root(selected_run_id)),
             else_=_parent_walk(),
         ),
         type_=ARRAY(Text),
     )
     session = (
-        select(answer.label("answer"), is_foreign.label("selection_is_foreign"))
-        .where(_s.session_id == key.session_id, records.SESSION_VISIBLE)
+        select(*records.SESSION, is_foreign.label("selection_is_foreign"), answer.label("answer"))
+        .where(_s.session_id == session_id, records.SESSION_VISIBLE)
         .correlate_except(sessions)
         .limit(1)
         .lateral("session")
@@ -126,13 +126,16 @@ def _resolve(key: Any) -> Selection:
     run = select(*records.RUN).where(runs.c.run_id == run_id, records.RUN_VISIBLE).correlate_except(runs)
     run = run.limit(1).lateral("run")
     return select(
+        *list(session.c)[:-1],
         run,
         case((run.c.run_id.is_not(None), outcome)).label("source"),
         # The Run that a root had at import may have been deleted since.
         case((run_id.is_(None), outcome), (run.c.run_id.is_(None), "NO_RUN")).label("unresolved"),
-        session.c.selection_is_foreign,
     ).select_from(session.outerjoin(run, true()))
 
 
-# The row is also the owning Run's record, when there is one.
-RESOLVE = Lookup(_resolve, session_id=Text, selected_run_id=Text)
+# A row is the Session's record, the answer, and the record of the owning Run if there is one.
+RESOLVE = Lookup(lambda key: _resolve(key.session_id, cast(null(), Text)), session_id=Text)
+RESOLVE_SELECTED = Lookup(
+    lambda key: _resolve(key.session_id, key.selected_run_id), session_id=Text, selected_run_id=Text
+)

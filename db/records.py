@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, case, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, Select, Table, case, exists, func, or_, select
 
 from . import tables
 from .statements import Expression
@@ -17,6 +17,12 @@ def is_long(column: ColumnElement[Any]) -> bool:
     return isinstance(column.type, tables.Long | tables.LongList)
 
 
+def name(column: Column[Any]) -> str:
+    """A column's name in its record. A Session's and a Run's have none in common, so one row can be both."""
+    shared = column.table is tables.sessions and column.name in ("metadata", "created_at")
+    return f"session_{column.name}" if shared else column.name
+
+
 def _record(table: Table, *left_out: str) -> list[Expression]:
     """The table's columns. A long value `x` is null, and `x_bytes` then holds its size."""
     record: list[Expression] = []
@@ -26,10 +32,10 @@ def _record(table: Table, *left_out: str) -> list[Expression]:
         if is_long(column):
             listed = isinstance(column.type, tables.LongList)
             size = func.octet_length(func.array_to_string(column, ",") if listed else column)
-            record.append(case((size <= SHORT_BYTES, column)).label(column.name))
-            record.append(case((size > SHORT_BYTES, size)).label(f"{column.name}_bytes"))
+            record.append(case((size <= SHORT_BYTES, column)).label(name(column)))
+            record.append(case((size > SHORT_BYTES, size)).label(f"{name(column)}_bytes"))
         else:
-            record.append(column)
+            record.append(column.label(name(column)))
     return record
 
 

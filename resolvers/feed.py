@@ -11,10 +11,10 @@ from ..db.database import Database
 from ..db.errors import Refusal, invalid, not_found
 from ..db.lookups import Lookup
 from ..db.statements import Row
-from .loaders import MAX_KEYS_PER_STATEMENT
 
 # All that a slow subscriber holds in memory.
 PAGE_SIZE = 100
+CONVERSATIONS_PER_POLL = 1000
 POLL_SECONDS = 0.2
 POLL_SECONDS_BEHIND_DOORBELL = 1
 RETRY_SECONDS = 0.5
@@ -111,8 +111,8 @@ class Feed:
             )
             watched = list(self._watches.items())
             with suppress(Refusal):
-                for start in range(0, len(watched), MAX_KEYS_PER_STATEMENT):
-                    await self._check(dict(watched[start : start + MAX_KEYS_PER_STATEMENT]))
+                for start in range(0, len(watched), CONVERSATIONS_PER_POLL):
+                    await self._check(dict(watched[start : start + CONVERSATIONS_PER_POLL]))
 
     async def _check(self, watches: dict[str, _Watch]) -> None:
         rows = await self._load(conversations.LAST_SEQUENCE, list(watches))

@@ -16,10 +16,15 @@ from ..db import (
 )
 from ..db.lookups import Lookup
 from ..db.statements import Row
-from . import inputs, relations
+from . import relations
 from .context import Context
 
 Rows = Sequence[Row]
+
+
+def _run_of(ownership: Row) -> Row:
+    return ownership if ownership["run_id"] else None
+
 
 root_session = relations.required(sessions.BY_ID, "conversation_id")
 live_run = relations.optional(runs.LIVE, "conversation_id")
@@ -37,7 +42,7 @@ unread_messages = relations.required(members.UNREAD, "run_id", "member_id", colu
 
 parent = relations.optional(sessions.BY_ID, "parent_session_id")
 active_turn = relations.optional(turns.CURRENT, "session_id")
-owning_run = relations.computed(lambda row: row if row["run_id"] else None)
+owning_run = relations.computed(_run_of)
 
 run = relations.required(runs.BY_ID, "run_id")
 session = relations.required(sessions.BY_ID, "session_id")
@@ -46,18 +51,28 @@ session_unless_deleted = relations.optional(sessions.BY_ID, "session_id")
 wake_mail = relations.optional(wakes.MAIL, "session_id", "turn_id")
 
 
-async def ownerships(rows: Rows, context: Context, selected_run_id: str | None) -> list[Any]:
-    inputs.optional_identifier(selected_run_id, "selectedRunId")
-    found = await context.load(ownership.RESOLVE, [(row["session_id"], selected_run_id) for row in rows])
-    if selected_run_id is None:
-        return found
-    foreign = runs.not_in_conversation(selected_run_id, "selectedRunId")
+def ownerships(rows: Rows, context: Context, selected_run_id: str | None) -> Rows | Awaitable[Rows]:
+    if selected_run_id is not None:
+        return _selected(rows, context, values.identifier(selected_run_id, "selectedRunId"))
+    # A Session that was asked for by its id came from the resolver, and has its answer with it.
+    if "source" in rows[0]:
+        return rows
+    return context.load(ownership.RESOLVE, [row["session_id"] for row in rows])
+
+
+async def _selected(rows: Rows, context: Context, run_id: str) -> Rows:
+    found = await context.load(ownership.RESOLVE_SELECTED, [(row["session_id"], run_id) for row in rows])
+    foreign = runs.not_in_conversation(run_id, "selectedRunId")
     return [foreign if row and row["selection_is_foreign"] else row for row in found]
 
 
-async def owner_runs(rows: Rows, context: Context, selected_run_id: str | None) -> list[Any]:
-    found = await ownerships(rows, context, selected_run_id)
-    return [row if isinstance(row, Exception) or (row and row["run_id"]) else None for row in found]
+def owner_runs(rows: Rows, context: Context, selected_run_id: str | None) -> Rows | Awaitable[Rows]:
+    found = ownerships(rows, context, selected_run_id)
+    return owning_run(rows, context) if found is rows else _owning_runs(found)
+
+
+async def _owning_runs(found: Any) -> Rows:
+    return [row if isinstance(row, Exception) else row and _run_of(row) for row in await found]
 
 
 def in_run(lookup: Lookup, rows: Rows, context: Context, identifier: str, field: str) -> Awaitable[Rows]:

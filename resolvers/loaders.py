@@ -4,17 +4,19 @@ Concurrent requests thus share one statement. It starts after its last key arriv
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from aiodataloader import DataLoader
+from aiodataloader import DataLoader, Loader, dispatch_queue
 
 from ..db.database import Database
 from ..db.errors import Refusal
 from ..db.lookups import Lookup
 
-MAX_KEYS_PER_STATEMENT = 1000
+# With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL for them. Several small
+# ones keep both busy. A single column is never split: the executor keeps it to 1,000 keys.
+MAX_KEYS_PER_BATCH = 100
 
 Keys = Sequence[Any]
 
@@ -24,16 +26,23 @@ class ColumnLoader(DataLoader[Keys, Any]):
         super().__init__(cache=False)
         self._database = database
         self._lookup = lookup
+        self._queued_keys = 0
+
+    def do_resolve_reject(self, key: Keys, future: asyncio.Future[Any]) -> None:
+        """Queue a column. aiodataloader's own cap counts columns, and it spends a task on each dispatch."""
+        if self._queued_keys + len(key) > MAX_KEYS_PER_BATCH:
+            self._dispatch()
+        if not self._queue:
+            self.loop.call_soon(self._dispatch)
+        self._queue.append(Loader(key, future))
+        self._queued_keys += len(key)
+
+    def _dispatch(self) -> None:
+        self._queued_keys = 0
+        if self._queue:
+            dispatch_queue(self)
 
     async def batch_load_fn(self, columns: list[Keys]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        if sum(map(len, columns)) <= MAX_KEYS_PER_STATEMENT:
-            return await self._fetch(columns)
-        return await self._fetch_apart(_groups(columns))
-
-    async def _fetch_apart(self, groups: Iterator[list[Keys]]) -> list[Any]:
-        return list(chain.from_iterable(await asyncio.gather(*map(self._fetch, groups))))
-
-    async def _fetch(self, columns: list[Keys]) -> list[Any]:
         """For each column its values, or the exception that fails it."""
         keys = dict.fromkeys(chain.from_iterable(columns))
         keys.pop(None, None)
@@ -43,21 +52,8 @@ class ColumnLoader(DataLoader[Keys, Any]):
             if len(columns) == 1 or isinstance(error, Refusal):
                 return [error] * len(columns)
             # One caller's key may be to blame, and must not fail the others.
-            return await self._fetch_apart([column] for column in columns)
+            return [(await self.batch_load_fn([column]))[0] for column in columns]
         return [list(map(found.get, column, repeat(self._lookup.missing))) for column in columns]
-
-
-def _groups(columns: list[Keys]) -> Iterator[list[Keys]]:
-    """The executor keeps a single column within the cap."""
-    group: list[Keys] = []
-    size = 0
-    for column in columns:
-        if group and size + len(column) > MAX_KEYS_PER_STATEMENT:
-            yield group
-            group, size = [], 0
-        group.append(column)
-        size += len(column)
-    yield group
 
 
 class Loaders:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Column
 
-from ..db import lookups
+from ..db import lookups, records
 from ..db.errors import Code, Refusal
 from ..db.lookups import Lookup
 from ..db.statements import Row
@@ -49,7 +49,7 @@ def required(lookup: Lookup, *key_names: str, column: str | None = None) -> Reso
 
 def long(column: Column[Any]) -> Resolver:
     """A value that the record carries only while it is short."""
-    value, size = itemgetter(column.name), itemgetter(f"{column.name}_bytes")
+    value, size = itemgetter(records.name(column)), itemgetter(f"{records.name(column)}_bytes")
     load = required(lookups.long_value(column), *column.table.primary_key.columns.keys(), column=column.name)
 
     async def fill_in(rows: Sequence[Row], context: Context) -> list[Any]:

@@ -68,7 +68,7 @@ class Session(Node):
     title: str | None = long(_stored.title, "A name to show.")
     agent_id: str | None = field("Your id for the agent that it runs.")
     metadata: JSON = long(_stored.metadata, METADATA)
-    created_at: datetime = field("When it was created.")
+    session_created_at: datetime = field("When it was created.", name="createdAt")
     role: SessionRole | None = field("The part that it plays. Null for an unmapped legacy Session.")
     parent: ASession | None = resolved(fields.parent, "The Session that spawned it. A worker's is the root.")
     active_turn: ATurn | None = resolved(
