@@ -1,0 +1,1 @@
+"""Every operation of the product, timed on a usual input and on a large one."""
