@@ -1,20 +1,29 @@
 """Turns as records, and what follows when they end. `turn_intents` has the mutations."""
 
-from sqlalchemy import Boolean, Text, null, select, update
+from sqlalchemy import Boolean, Text, exists, null, select, update
 
 from . import locks, mailboxes, members, records, reminders, tables, tasks
 from .errors import Code, Refusal
 from .listings import Listing
 from .lookups import Lookup, by
 from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, among, arrays, param, unnested
-from .tables import mappings, runs, turns
+from .tables import deletions, mappings, runs, sessions, turns
 from .writes import Write
 
 _t = turns.c
 ACTIVE = _t.finished_at.is_(None)
 
-BY_ID = by(select(*records.TURN).where(records.TURN_VISIBLE), _t.session_id, _t.turn_id)
-OF_RUN = Listing("Run.turns", select(*records.TURN), (_t.position,), _t.run_id)
+_own_run_id = select(sessions.c.run_id).where(sessions.c.session_id == _t.session_id).correlate(turns)
+# A legacy Session may have worked for other Runs before it was mapped, and those Turns are hidden with it.
+# IS TRUE is no index condition, so the Session is looked up only while its Conversation has a deletion.
+_SESSION_VISIBLE = ~exists().where(
+    deletions.c.conversation_id == _t.conversation_id,
+    (deletions.c.run_id == _own_run_id.scalar_subquery()).is_(True),
+).correlate_except(deletions)
+_shown = select(*records.TURN).where(_SESSION_VISIBLE)
+
+BY_ID = by(_shown.where(records.TURN_VISIBLE), _t.session_id, _t.turn_id)
+OF_RUN = Listing("Run.turns", _shown, (_t.position,), _t.run_id)
 # The RUNNING Turn, which sorts after QUEUED, or else the one that has waited longest.
 CURRENT = Lookup(
     lambda key: (

@@ -90,6 +90,20 @@ async def test_a_deleted_run_is_gone_from_every_read_at_once_and_harms_no_other(
     assert await api.owner("legacy") is None
 
 
+async def test_a_deleted_runs_legacy_session_takes_its_turns_in_other_runs_at_once(api, sql):
+    turns = "turns { nodes { id session { sessionId } } }"
+    own = await api.run("r2", turns)
+    await histories.unmapped(sql, {"assigned": "c"})
+    await histories.raw_turn(sql, "assigned", "t", "r2", "COMPLETED")
+    await api.do("assignLegacySession", sessionId="assigned", runId="r1")
+    ids = {global_ids.encode("Turn", "assigned", "t")}
+    assert await existing(api, ids) == ids
+    await api.do("deleteRun", runId="r1")
+    async for _ in before_and_after_the_purge(api):
+        assert await api.run("r2", turns) == own
+        assert await existing(api, ids) == set()
+
+
 async def test_a_deleted_conversation_is_gone_from_every_read_at_once_and_harms_no_other(api, sql):
     await histories.unmapped(sql, {"legacy": "c"})
     await api.do("startTurn", runId="r2", sessionId="r2-w", turnId="running")
