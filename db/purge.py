@@ -85,9 +85,15 @@ _DESCENDANTS = Statement(select(_below.c.session_id).limit(ROWS_PER_STEP))
 _ADOPT = Statement(
     update(sessions)
     .where(
-        among(_s.parent_session_id, "session_ids"), ~among(_s.session_id, "session_ids"), _s.role.is_(None)
+        _some(
+            sessions,
+            among(_s.parent_session_id, "session_ids"),
+            ~among(_s.session_id, "session_ids"),
+            *_TAKEN_ALONG,
+        )
     )
     .values(parent_session_id=param("parent_session_id"))
+    .returning(true())
 )
 
 _gone = (
@@ -138,8 +144,8 @@ async def _purge_runs(write: Write, run_ids: list[str]) -> None:
     if mapped := await _ids(write, _MAPPED, run_ids=run_ids):
         if descendants := await _ids(write, _DESCENDANTS, session_ids=mapped):
             # Hang what is left of the tree on a Session that is still to go, so that the next step finds it.
-            await write.all(_ADOPT, session_ids=descendants, parent_session_id=mapped[0])
-            await remove_sessions(write, descendants)
+            if await _empty(write, [_ADOPT], session_ids=descendants, parent_session_id=mapped[0]):
+                await remove_sessions(write, descendants)
             return
         if not await _empty(write, _OTHER_TURNS, session_ids=mapped):
             return
@@ -164,8 +170,8 @@ async def remove_sessions(write: Write, session_ids: list[str]) -> None:
     await write.all(anomalies.RESOLVE_SETTLED, session_ids=session_ids)
 
 
-async def _empty(write: Write, statements: list[Statement], **values: list[str]) -> bool:
-    """Delete a batch from each table. Returns whether that left them empty."""
+async def _empty(write: Write, statements: list[Statement], **values: object) -> bool:
+    """Run one batch of each statement. Returns whether that left none of them more to do."""
     counts = [len(await write.all(statement, **values)) for statement in statements]
     return max(counts) < ROWS_PER_STEP
 

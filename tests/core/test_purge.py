@@ -62,6 +62,25 @@ async def test_a_run_takes_its_mail_and_a_legacy_tree_thousands_deep_and_wide(lo
     assert await local.owner("of-r2") == ("r2", "PARENT_WALK")
 
 
+async def test_a_step_changes_a_bounded_number_of_sessions_however_wide_the_legacy_tree(local, sql):
+    await histories.conversation(local)
+    await histories.ended_run(local, "r1", w1="writer")
+    await histories.unmapped(sql, {"hub": "w1"} | {f"leaf{n}": "hub" for n in range(4500)})
+    await local.do("deleteRun", runId="r1")
+
+    async def links():
+        return set(
+            map(tuple, await sql.fetch("SELECT session_id, parent_session_id FROM agent_org_sessions"))
+        )
+
+    changed, left = [], await links()
+    while await purge.step(local.database):
+        before, left = left, await links()
+        changed.append(len(before - left))
+    assert max(changed) <= 2 * purge.ROWS_PER_STEP
+    assert left == {("c", None)}
+
+
 async def test_a_run_with_many_successors_loses_its_links_a_batch_at_a_time(local, sql):
     await histories.bulk(sql, "c", 1, 1501)
     await sql.execute("UPDATE agent_org_runs SET continued_from_run_id = 'c1-r1' WHERE number > 1")
