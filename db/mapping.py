@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import exists, select, update
 
-from . import locks, mailboxes, members, records, retries, runs, sessions, tables, turns
+from . import locks, mailboxes, members, records, reminders, retries, runs, sessions, tables, turns
 from .statements import RUN_ID, SESSION_ID, Row, Statement, among, param
 from .tables import mappings
 from .writes import Write, refusing
@@ -43,7 +43,10 @@ async def map_workers(write: Write, run_id: str, workers: list[dict[str, Any]]) 
     with refusing(
         one_current_session_per_member=lambda: members.taken(staying, [w["member_id"] for w in new])
     ):
-        return await write.one(_INSERT_WORKERS, run_id=run_id, **sessions.to_insert(new))
+        mapped = await write.one(_INSERT_WORKERS, run_id=run_id, **sessions.to_insert(new))
+    if freed:
+        await reminders.after_respawn(write, run_id, list(freed))
+    return mapped
 
 
 async def map_subagent(write: Write, run_id: str, parent_session_id: str, **given: Any) -> Row:

@@ -4,8 +4,8 @@ from sqlalchemy import exists, literal, or_, select, union
 
 from . import mailboxes, members, tables, tasks
 from .mailboxes import Notice
-from .statements import RUN_ID, Statement, param
-from .tables import approvals, runs
+from .statements import RUN_ID, Statement, among, param
+from .tables import Texts, approvals, runs
 from .writes import Write
 
 _task, _box = tables.tasks.c, tables.mailboxes.c
@@ -21,7 +21,7 @@ _busy = union(
 _STALLED = Statement(
     select(_busy.c.member_id)
     .where(
-        or_(param("member_id").is_(None), _busy.c.member_id == param("member_id")),
+        or_(param("member_ids", Texts).is_(None), among(_busy.c.member_id, "member_ids")),
         ~exists().where(_box.run_id == RUN_ID, _box.member_id == _busy.c.member_id),
     )
     .order_by(_busy.c.member_id)
@@ -35,12 +35,17 @@ async def after_resume(write: Write, run_id: str) -> None:
 async def after_failed_turn(write: Write, run_id: str, member_id: str) -> bool:
     """Returns whether the member was mailed."""
     return await _remind(
-        write, run_id, member_id, "TURN_FAILED", "Your last Turn failed, and you have unfinished work."
+        write, run_id, [member_id], "TURN_FAILED", "Your last Turn failed, and you have unfinished work."
     )
 
 
-async def _remind(write: Write, run_id: str, member_id: str | None, kind: str, text: str) -> bool:
-    stalled = await write.all(_STALLED, run_id=run_id, member_id=member_id)
+async def after_respawn(write: Write, run_id: str, member_ids: list[str]) -> None:
+    text = "You took over from another Session, and you have unfinished work."
+    await _remind(write, run_id, member_ids, "WORKER_RESPAWNED", text)
+
+
+async def _remind(write: Write, run_id: str, member_ids: list[str] | None, kind: str, text: str) -> bool:
+    stalled = await write.all(_STALLED, run_id=run_id, member_ids=member_ids)
     await mailboxes.notify(
         write, run_id, [Notice(row["member_id"], text, {"notice": kind}) for row in stalled]
     )

@@ -102,6 +102,7 @@ def _add_worker(world, run, worker):
         old.replaced = True
         effects.reset_wakes(member)
         effects.end_turns(old.active_turns, "CANCELLED", world.now)
+        effects.remind(run, member.id)
 
 
 def map_workers(world, input):

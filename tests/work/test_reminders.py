@@ -65,3 +65,23 @@ async def test_failed_wake_returns_tasks_and_adds_no_mail(team):
         "ownerMemberId": "ann",
     }
     assert await team.unread() == [("ann", "TASK_READY")]
+
+
+@pytest.mark.parametrize(
+    ("own_task", "has_mail", "mail"),
+    [
+        (task("a", "ann"), False, [("ann", "WORKER_RESPAWNED")]),
+        (task("a", "ann"), True, [("ann", "m")]),
+        (task("a", "ann", ["b"]), False, []),
+    ],
+)
+async def test_a_respawned_worker_with_unfinished_work_is_woken(team, own_task, has_mail, mail):
+    await team.plan(own_task, task("b", "bob"))
+    await team.read_all()
+    if has_mail:
+        await team.send("m")
+    workers = [{"sessionId": "new", "memberId": "ann", "replacesSessionId": "r1-ann"}]
+    await team.do("mapWorkerSessions", workers=workers)
+    await team.repeats("mapWorkerSessions", workers=workers)
+    assert await team.unread() == mail
+    assert [turn_of(wake)["sessionId"] for wake in await team.claim()] == ["new"] * len(mail)
