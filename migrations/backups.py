@@ -63,6 +63,8 @@ END $$;
 _COMMIT = f"""
 RESET search_path;
 DO $$
+DECLARE
+    one regclass;
 BEGIN
     IF to_regclass('{VERSION_TABLE}') IS NULL THEN
         RAISE 'the backup is of a schema that is not on this connection''s search_path';
@@ -70,6 +72,12 @@ BEGIN
     IF (SELECT version_num FROM {VERSION_TABLE}) <> ALL ('{{{",".join(REVISIONS)}}}') THEN
         RAISE 'the backup is from a newer Runroster. Upgrade Runroster';
     END IF;
+    -- A backup has no statistics, and a server keeps the first plan that it makes for a statement.
+    FOR one IN SELECT oid FROM pg_class
+        WHERE relkind = 'r' AND starts_with(relname, '{_PREFIX}') AND pg_table_is_visible(oid)
+    LOOP
+        EXECUTE format('ANALYZE %s', one);
+    END LOOP;
 END $$;
 COMMIT;
 """

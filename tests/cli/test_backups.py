@@ -56,6 +56,15 @@ def backup(runroster, tmp_path):
     return file
 
 
+def test_a_restore_leaves_the_tables_analysed(runroster, backup, database_url):
+    runroster.output("restore", backup, "--replace")
+    never = (
+        "SELECT count(*) FROM pg_class WHERE relkind = 'r' AND relname LIKE 'agent_org_%' AND reltuples < 0"
+    )
+    roles = "SELECT count(*) FROM pg_stats WHERE tablename = 'agent_org_tokens' AND attname = 'role'"
+    assert (sql(database_url, never), sql(database_url, roles)) == (0, 1)
+
+
 def test_a_backup_taken_under_load_restores_to_the_same_answers(tmp_path):
     source, target = Commands(data_dir=tmp_path / "source"), Commands(data_dir=tmp_path / "target")
     done, acknowledged = threading.Event(), []
