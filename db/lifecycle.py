@@ -37,10 +37,10 @@ _SET_STATUS = Statement(
 _ADVICE = {"STARTING": "Call startRun to run it.", "PAUSED": "Call resumeRun to run it."}
 
 
-async def _lock(write: Write, run_id: str, action: str, request_id: str | None) -> Row:
+async def _lock(write: Write, run_id: str, action: str, request_id: str | None, **input: Any) -> Row:
     """The Run, or None if this request was applied before."""
     run = await locks.run(write, run_id)
-    return None if await retries.is_repeat(write, request_id, run_id, action=action) else run
+    return None if await retries.is_repeat(write, request_id, run_id, action=action, **input) else run
 
 
 def _must_move(run: Row, source: str, target: str) -> bool:
@@ -95,7 +95,7 @@ async def start(write: Write, run_id: str, request_id: str | None = None) -> Row
 async def resume(
     write: Write, run_id: str, request_id: str | None = None, if_paused_by: str | None = None
 ) -> Row:
-    run = await _lock(write, run_id, "resume", request_id)
+    run = await _lock(write, run_id, "resume", request_id, if_paused_by=if_paused_by)
     if _must_move(run, "PAUSED", "RUNNING") and if_paused_by in (None, run["paused_by"]):
         return await enter_running(write, run)
     return await write.one(runs.READ, run_id=run_id)

@@ -89,3 +89,16 @@ async def test_a_users_stop_during_recovery_survives_the_coordinators_resume(ser
     assert await user.do("pauseRun", runId="r1") == {"changed": True}
     assert await user.do("pauseRun", runId="r1") == {"changed": False}
     assert (await coordinator.query(resume))["resumeRun"] == {"changed": False, "run": {"pausedBy": "USER"}}
+
+
+async def test_a_resumes_request_id_covers_its_condition(api):
+    resume = """mutation($cause: PauseCause) {
+        resumeRun(input: {runId: "r1", requestId: "once"}, ifPausedBy: $cause) { changed }
+    }"""
+    await histories.conversation(api)
+    await histories.live_run(api, "r1")
+    await api.do("pauseRun", runId="r1")
+    for _ in "12":
+        assert await api.query(resume, cause="RECOVERY") == {"resumeRun": {"changed": False}}
+    conflict = {"code": "IDEMPOTENCY_CONFLICT", "field": "requestId"}
+    assert await api.refusal("resumeRun", runId="r1", requestId="once") == conflict
