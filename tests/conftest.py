@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 from runroster.db import connections
 from runroster.db.private import cluster
 from runroster.migrations.runner import migrate
-from support import databases, servers
+from support import databases, poolers, servers
+from support.commands import Commands
 
 settings.register_profile(
     "runroster", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -57,6 +58,19 @@ def empty_database_url(postgres_url):
 @pytest.fixture
 def database_url(postgres_url, template):
     yield from _database(postgres_url, template)
+
+
+@pytest.fixture
+def pooled_url(empty_database_url):
+    """An empty database behind PgBouncer."""
+    with poolers.running(empty_database_url) as url:
+        yield url
+
+
+@pytest.fixture
+def runroster(database_url):
+    """Commands on the test's database."""
+    return Commands(database_url=database_url)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import pytest
 
-from support.commands import Commands
 from support.legacy import File
 
 
@@ -12,8 +11,3 @@ def legacy(tmp_path):
     file = File(folder / "sessions.db")
     yield file
     file.connection.close()
-
-
-@pytest.fixture
-def runroster(database_url):
-    return Commands(database_url=database_url)

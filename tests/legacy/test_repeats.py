@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from server.test_pgbouncer import pooled_url  # noqa: F401
 
 from runroster.db import connections, tables
 from runroster.db.errors import Refusal
@@ -128,7 +127,7 @@ async def test_a_conversation_that_the_database_refuses_holds_up_no_other(legacy
     assert ((await legacy.load(database_url)).conversations, await anomalies(api)) == (1, [])
 
 
-async def test_two_imports_at_once_work_behind_pgbouncer(file, pooled_url, database_url):  # noqa: F811
+async def test_two_imports_at_once_work_behind_pgbouncer(file, pooled_url, database_url):
     await migrate(pooled_url)
     await asyncio.gather(load(file, pooled_url), load(file, pooled_url), load(file, database_url))
     assert await state(pooled_url) == await state(database_url)
