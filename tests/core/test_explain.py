@@ -2,7 +2,7 @@
 
 from runroster.db import purge, runs
 from runroster.resolvers import cursors
-from support import histories, local
+from support import costs, histories, local
 
 TIMELINE = """runs(first: 100) { pageInfo { hasNextPage } edges { cursor node {
     continuedFrom { number } conversation { runCount } view { phase } turns { nodes { session { id } } }
@@ -25,39 +25,20 @@ STATISTICS = {
 }
 
 
-def rows_read(node):
-    """The most rows that any step of a plan went through."""
-    rows = node["Actual Rows"] + sum(count for name, count in node.items() if name.startswith("Rows Removed"))
-    return max([rows * node["Actual Loops"], *map(rows_read, node.get("Plans", ()))])
-
-
-def cost(plan):
-    """Pages show what rows cannot: an index that is scanned on a column other than its first."""
-    return rows_read(plan["Plan"]), plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
-
-
-def indexes(node):
-    return [
-        *filter(None, [node.get("Index Name")]),
-        *(name for n in node.get("Plans", ()) for name in indexes(n)),
-    ]
-
-
 def assert_bounded(plans):
     for found in plans.values():
         assert any("FOR KEY SHARE" in plan["Query Text"] for plan in found), "no foreign key's check was seen"
     unbounded = {
-        f"{state}: {cost(plan)} {indexes(plan['Plan'])} {plan['Query Text'][:300]}"
+        f"{state}: {plan}"
         for state, found in plans.items()
-        for plan in found
-        if cost(plan)[0] > MAX_ROWS or cost(plan)[1] > MAX_PAGES
+        for plan in costs.above(found, MAX_ROWS, MAX_PAGES)
     }
     assert not unbounded, "\n".join(sorted(unbounded))
 
 
 async def test_a_nested_timeline_takes_as_many_statements_for_100_runs_as_for_2(database_url, sql):
     counts = {}
-    async with local.client(database_url, local.ExplainedDatabase) as api:
+    async with local.client(database_url, costs.ExplainedDatabase) as api:
         for size in (1, 2, 100):
             await histories.bulk(sql, f"of{size}-", 1, size)
             assert len((await api.conversation(f"of{size}-1", TIMELINE))["runs"]["edges"]) == size
@@ -113,7 +94,7 @@ async def test_reads_and_writes_are_bounded_in_a_conversation_of_100_000_runs_wh
     plans = {}
 
     def opened():
-        return local.client(database_url, local.ExplainedDatabase, pool_size=1)
+        return local.client(database_url, costs.ExplainedDatabase, pool_size=1)
 
     async with opened() as early:
         await exercise(early, "first1", 30, "early")
@@ -136,7 +117,7 @@ async def test_writes_are_bounded_in_a_run_of_thousands_of_subagents(database_ur
         await api.run("r", "members { status } sessions(last: 5) { nodes { ownerRun { id } } }")
         return api.database.take_plans()
 
-    async with local.client(database_url, local.ExplainedDatabase, pool_size=1) as api:
+    async with local.client(database_url, costs.ExplainedDatabase, pool_size=1) as api:
         await histories.conversation(api)
         await histories.live_run(api, "r", w="writer")
         await work(api, "early")

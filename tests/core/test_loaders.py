@@ -6,7 +6,7 @@ import pytest
 
 from runroster.db import runs
 from runroster.resolvers.loaders import Loaders
-from support import databases, histories
+from support import costs, databases, histories
 from support import local as local_api
 
 
@@ -19,7 +19,7 @@ async def history(local):
 
 async def test_one_requests_refusal_does_not_reach_the_others_in_its_statement(database_url):
     query = 'query($run: String) { session(sessionId: "c") { ownerRun(selectedRunId: $run) { runId } } }'
-    async with local_api.client(database_url, local_api.ExplainedDatabase) as api:
+    async with local_api.client(database_url, costs.ExplainedDatabase) as api:
         answers = await asyncio.gather(
             *(api.send(query, {"run": run}) for run in ("r1", "foreign", "\0", None))
         )

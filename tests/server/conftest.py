@@ -1,14 +1,11 @@
 import re
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 
 from runroster.db import connections, urls
-from support import databases
-
-BLOCKED = """
-    SELECT count(*) >= $1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
-"""
+from support import databases, lineups
 
 
 @pytest.fixture
@@ -18,16 +15,12 @@ def locked(database_url):
     @asynccontextmanager
     async def lock(table=None):
         holder, observer = [await connections.connect(database_url) for _ in range(2)]
-
-        async def waiters(count):
-            await databases.until(lambda: observer.fetchval(BLOCKED, count))
-
         try:
             async with holder.transaction():
                 await holder.execute(
                     f"LOCK TABLE {table}" if table else "SELECT FROM agent_org_conversations FOR UPDATE"
                 )
-                yield waiters
+                yield partial(lineups.until_waiting, observer)
         finally:
             await holder.close()
             await observer.close()

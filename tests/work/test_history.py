@@ -1,13 +1,7 @@
 """Work in a Run costs the same with a long history, before and after PostgreSQL has analysed it."""
 
-from functools import partial
-
 from runroster.db import recovery, tables
-from runroster.db.tokens import Actor
-from runroster.server.api import Api
-from support import databases, teams
-from support.clients import Client
-from support.row_counts import ExplainingDatabase
+from support import costs, databases, local, teams
 from support.teams import task, turn_of
 
 MAX_ROWS = 100
@@ -49,11 +43,6 @@ RESET session_replication_role;
 """
 
 
-class InProcess(Client):
-    def __init__(self, api):
-        self.send = partial(api.execute, actor=Actor("admin", "admin"))
-
-
 async def wake_cycle(team, database, name):
     """Reading, claiming, finishing and the watchdog."""
     await team.plan(task(f"{name}-a", "ann"), task(f"{name}-b", "coordinator"))
@@ -84,7 +73,12 @@ async def all_work(team, database, name):
     await team.plan(task(name, "ann"))
     await team.ask(name, taskId=name)
     assert len(await team.nodes("approvals(status: PENDING)", "title")) == 1
-    for listing in ("approvals(last: 5)", "messages(last: 5)", 'messages(toMemberId: "ann", last: 5)'):
+    for listing in (
+        "turns(last: 5)",
+        "approvals(last: 5)",
+        "messages(last: 5)",
+        'messages(toMemberId: "ann", last: 5)',
+    ):
         assert len(await team.nodes(listing, "id")) == 5
     await team.nodes('messages(toMemberId: "bob", first: 5)', "id")
     assert (await team.api.conversation("c", "liveRun { runId }"))["liveRun"] == {"runId": "r1"}
@@ -104,20 +98,16 @@ async def all_work(team, database, name):
 
 
 def too_costly(database):
-    costs, database.costs = database.costs, []
-    assert len(costs) > 30
-    return {
-        f"{cost.pages} pages and the rows {cost.scans} for {' '.join(cost.sql.split())[:300]}"
-        for cost in costs
-        if cost.rows > MAX_ROWS or cost.pages > MAX_PAGES
-    }
+    plans = database.take_plans()
+    assert len(plans) > 30
+    return costs.above(plans, MAX_ROWS, MAX_PAGES)
 
 
 async def test_no_statement_reads_history(database_url, sql):
     for table in tables.schema.tables:
         await sql.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
-    async with ExplainingDatabase.open(database_url, pool_size=1) as database, Api.open(database) as api:
-        team = await teams.create(InProcess(api), sql)
+    async with local.client(database_url, costs.ExplainedDatabase, pool_size=1) as api:
+        database, team = api.database, await teams.create(api, sql)
         await wake_cycle(team, database, "small")
         await databases.execute(database_url, HISTORY)
 
