@@ -11,9 +11,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..db import errors, times, tokens
+from ..db import errors, times, tokens, values
 from ..db.database import Database
-from ..resolvers import inputs
 from .environment import database_url
 from .terminal import moment, plain
 
@@ -21,14 +20,14 @@ T = TypeVar("T")
 
 
 def create(name: str, role: str) -> None:
-    inputs.identifier(name, "NAME")
+    values.identifier(name, "NAME")
     if role.lower() not in tokens.ROLES:
         raise errors.invalid("--role", f"must be one of {', '.join(tokens.ROLES)}")
     click.echo(_run(lambda database: tokens.create(database, name, role.lower())))
 
 
 def revoke(name: str) -> None:
-    inputs.identifier(name, "NAME")
+    values.identifier(name, "NAME")
     _run(lambda database: tokens.revoke(database, name))
     click.echo(f"Revoked {plain(name)}.")
 
