@@ -49,7 +49,10 @@ def page(listing: Listing, shape: Shape) -> ListLookup:
         key_types |= {f"{side}_{column.name}": column.type for column in listing.order}
     filter_types = {column.name: column.type for column in listing.filters}
     key_types |= {name: filter_types.get(name, Text) for name in shape.filters}
-    return ListLookup(lambda key: _page_query(listing, shape, key), **key_types)
+    lookup = ListLookup(lambda key: _page_query(listing, shape, key), **key_types)
+    # Cursors are made of these.
+    lookup.essential = frozenset(column.name for column in listing.order)
+    return lookup
 
 
 def _sides(shape: Shape) -> list[str]:

@@ -1,7 +1,7 @@
 """The one way to read: a single statement answers a whole list of keys."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -23,6 +23,8 @@ class Lookup:
     """
 
     missing: Any = None
+    # Columns that are never left out.
+    essential: frozenset[str] = frozenset()
 
     def __init__(self, build: Callable[[Any], Selection], /, **key_types: Any) -> None:
         self._build = build
@@ -44,9 +46,11 @@ class Lookup:
             return {self._parameters[0]: keys}
         return dict(zip(self._parameters, zip(*keys, strict=True), strict=True))
 
-    async def fetch(self, database: Database, keys: list[Any]) -> dict[Any, Any]:
-        """What was found, by key."""
-        return self._by_key(keys, await database.fetch(self.statement, **self.parameters(keys)))
+    async def fetch(
+        self, database: Database, keys: list[Any], left_out: frozenset[str] = frozenset()
+    ) -> dict[Any, Any]:
+        """What was found, by key. The rows may lack the columns that are `left_out`."""
+        return self._by_key(keys, await database.fetch(_narrowed(self, left_out), **self.parameters(keys)))
 
     def _by_key(self, keys: list[Any], rows: list[Any]) -> dict[Any, Any]:
         return {keys[row[0] - 1]: row for row in rows}
@@ -62,6 +66,11 @@ class ListLookup(Lookup):
 
     def _by_key(self, keys: list[Any], rows: list[Any]) -> dict[Any, Any]:
         return {keys[number - 1]: list(group) for number, group in groupby(rows, _key_number)}
+
+
+@lru_cache(maxsize=256)
+def _narrowed(lookup: Lookup, left_out: frozenset[str]) -> Statement:
+    return lookup.statement.without(left_out - lookup.essential)
 
 
 def by(query: Selection, *columns: Expression) -> Lookup:

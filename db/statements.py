@@ -80,6 +80,17 @@ class Statement:
         compiler = _Compiler(self.query)
         return compiler.string, tuple(compiler.parameters)
 
+    def without(self, columns: frozenset[str]) -> "Statement":
+        """A SELECT less these columns, which PostgreSQL then does not compute. It is not compiled again."""
+        names = self.query.exported_columns.keys()
+        if columns.isdisjoint(names):
+            return self
+        sql, parameters = self.compiled
+        kept = ", ".join(f"whole.{name}" for name in names if name not in columns)
+        narrower = Statement(self.query)
+        narrower.compiled = f"SELECT {kept} FROM ({sql}) AS whole", parameters
+        return narrower
+
     def bind(self, values: dict[str, Any]) -> tuple[Any, ...]:
         """The SQL and its arguments, as asyncpg takes them."""
         sql, names = self.compiled

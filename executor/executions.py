@@ -27,12 +27,14 @@ _Wave = list[tuple[Step, Objects, Awaitable[Any]]]
 
 
 class Execution(Completion):
-    __slots__ = ("_context", "_mixed", "_ordinary_calls", "_pause_at", "_root", "_variables")
+    __slots__ = ("_context", "_mixed", "_narrow", "_ordinary_calls", "_pause_at", "_root", "_variables")
 
     def __init__(self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any) -> None:
         Completion.__init__(self, plan, limits)
         self._variables = variables
         self._context = context
+        # A context with this method is told which fields lie beneath each one that it is used to resolve.
+        self._narrow = getattr(context, "for_fields", None)
         self._root = root
         self._ordinary_calls = 0
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
@@ -123,10 +125,11 @@ class Execution(Completion):
                 arguments = self._mixed_arguments(step.arguments)
             else:
                 arguments = step.arguments.values(self._variables)
+            context = self._narrow(step.below) if step.below and self._narrow else self._context
             if step.is_root:
-                return step.resolve(self._context, **arguments)
+                return step.resolve(context, **arguments)
             if step.resolve is not None:
-                return step.resolve(parents, self._context, **arguments)
+                return step.resolve(parents, context, **arguments)
             return self._call_ordinary(step, parents, arguments)
         except Exception as error:
             return error

@@ -4,7 +4,8 @@ A plan grows only where data reaches it, and places that select the same nodes s
 `Selection`, so neither fragments nor interfaces multiply it.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphql import (
@@ -42,7 +43,18 @@ _SHAPE = "column-shape"
 class Step:
     """One key of an object in the answer."""
 
-    __slots__ = ("arguments", "field", "is_root", "key", "nodes", "parent", "resolve", "selections", "shape")
+    __slots__ = (
+        "arguments",
+        "below",
+        "field",
+        "is_root",
+        "key",
+        "nodes",
+        "parent",
+        "resolve",
+        "selections",
+        "shape",
+    )
 
     def __init__(
         self,
@@ -51,7 +63,10 @@ class Step:
         parent: GraphQLObjectType,
         field: GraphQLField,
         given: Arguments | None,
+        below: frozenset[str],
     ) -> None:
+        # The names of the fields at any depth beneath this one, skipped ones included.
+        self.below = below
         self.key = key
         self.nodes = nodes
         self.parent = parent
@@ -89,6 +104,7 @@ class Plan:
     __slots__ = (
         "_arguments",
         "_grew",
+        "_names",
         "_root",
         "_selections",
         "_switches",
@@ -114,6 +130,7 @@ class Plan:
         # Keyed by identity: nodes hash by value, which takes as long as they are large.
         self._selections: dict[tuple[Any, ...], Selection] = {}
         self._arguments: dict[tuple[str, int], Arguments] = {}
+        self._names: dict[int, frozenset[str]] = {}
         grew(_PLAN_BYTES + 100 * len(switches))
 
     def root(self) -> Selection:
@@ -160,7 +177,23 @@ class Plan:
         if field.args and identity not in self._arguments:
             self._arguments[identity] = Arguments(field, node)
             self._grew(self._arguments[identity].size())
-        return Step(key, nodes, kind, field, self._arguments.get(identity))
+        return Step(key, nodes, kind, field, self._arguments.get(identity), self._names_in(nodes))
+
+    def _names_in(self, nodes: Sequence[Any]) -> frozenset[str]:
+        """The names of the fields beneath these nodes. Each selection set is walked once."""
+        found = []
+        for node in nodes:
+            holder = self.fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
+            if holder.selection_set is None:
+                continue
+            names = self._names.get(id(holder))
+            if names is None:
+                inner = holder.selection_set.selections
+                names = self._names_in(inner).union(n.name.value for n in inner if isinstance(n, FieldNode))
+                self._names[id(holder)] = names
+                self._grew(sys.getsizeof(names))
+            found.append(names)
+        return found[0] if len(found) == 1 else frozenset().union(*found)
 
     def _collect(
         self,

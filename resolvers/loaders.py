@@ -19,40 +19,44 @@ from ..db.lookups import Lookup
 MAX_KEYS_PER_BATCH = 100
 
 Keys = Sequence[Any]
+# A column of keys, and the columns of their rows that the caller will not read.
+Load = tuple[Keys, frozenset[str]]
 
 
-class ColumnLoader(DataLoader[Keys, Any]):
+class ColumnLoader(DataLoader[Load, Any]):
     def __init__(self, database: Database, lookup: Lookup) -> None:
         super().__init__(cache=False)
         self._database = database
         self._lookup = lookup
         self._queued_keys = 0
 
-    def do_resolve_reject(self, key: Keys, future: asyncio.Future[Any]) -> None:
+    def do_resolve_reject(self, key: Load, future: asyncio.Future[Any]) -> None:
         """Queue a column. aiodataloader's own cap counts columns, and it spends a task on each dispatch."""
-        if self._queued_keys + len(key) > MAX_KEYS_PER_BATCH:
+        if self._queued_keys + len(key[0]) > MAX_KEYS_PER_BATCH:
             self._dispatch()
         if not self._queue:
             self.loop.call_soon(self._dispatch)
         self._queue.append(Loader(key, future))
-        self._queued_keys += len(key)
+        self._queued_keys += len(key[0])
 
     def _dispatch(self) -> None:
         self._queued_keys = 0
         if self._queue:
             dispatch_queue(self)
 
-    async def batch_load_fn(self, columns: list[Keys]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
+    async def batch_load_fn(self, loads: list[Load]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """For each column its values, or the exception that fails it."""
+        columns, left_out = zip(*loads, strict=True)
         keys = dict.fromkeys(chain.from_iterable(columns))
         keys.pop(None, None)
         try:
-            found = await self._lookup.fetch(self._database, list(keys)) if keys else {}
+            unread = frozenset.intersection(*set(left_out))
+            found = await self._lookup.fetch(self._database, list(keys), unread) if keys else {}
         except Exception as error:
             if len(columns) == 1 or isinstance(error, Refusal):
                 return [error] * len(columns)
             # One caller's key may be to blame, and must not fail the others.
-            return [(await self.batch_load_fn([column]))[0] for column in columns]
+            return [(await self.batch_load_fn([load]))[0] for load in loads]
         return [list(map(found.get, column, repeat(self._lookup.missing))) for column in columns]
 
 
@@ -61,9 +65,11 @@ class Loaders:
         self._database = database
         self._loaders: dict[Lookup, ColumnLoader] = {}
 
-    def load(self, lookup: Lookup, keys: Keys) -> asyncio.Future[list[Any]]:
+    def load(
+        self, lookup: Lookup, keys: Keys, left_out: frozenset[str] = frozenset()
+    ) -> asyncio.Future[list[Any]]:
         """A value for each key. A key of None finds nothing."""
         loader = self._loaders.get(lookup)
         if loader is None:
             loader = self._loaders[lookup] = ColumnLoader(self._database, lookup)
-        return loader.load(keys)
+        return loader.load((keys, left_out))

@@ -1,0 +1,29 @@
+"""The columns that only one field reads, which a load leaves out unless that field is asked for."""
+
+from functools import lru_cache
+
+_COLUMNS_BY_FIELD = {
+    "agentId": "agent_id",
+    "approvalPolicy": "approval_policy",
+    "completedAt": "completed_at",
+    "continuedFrom": "continued_from_run_id",
+    "createdAt": "created_at session_created_at",
+    "endReason": "end_reason end_reason_bytes",
+    "goal": "goal goal_bytes",
+    "labels": "labels labels_bytes",
+    "metadata": "metadata metadata_bytes session_metadata session_metadata_bytes",
+    "originatingMessageId": "originating_message_id",
+    "parent": "parent_session_id",
+    "pausedBy": "paused_by",
+    "summary": "summary summary_bytes",
+    "title": "title title_bytes",
+    "updatedAt": "updated_at",
+}
+
+
+@lru_cache(maxsize=256)
+def unread(fields: frozenset[str]) -> frozenset[str]:
+    """The columns that none of these fields reads."""
+    return frozenset(
+        " ".join(names for field, names in _COLUMNS_BY_FIELD.items() if field not in fields).split()
+    )
