@@ -5,6 +5,7 @@ from sqlalchemy import Table, any_, delete, exists, func, literal_column, null, 
 from . import anomalies, retired_ids, tables, writes
 from .database import Database
 from .runs import BY_NUMBER
+from .sessions import descendants
 from .statements import CONVERSATION_ID, Expression, Statement, among, param
 from .tables import conversations, deletions, mappings, runs, sessions, turns
 from .writes import SYSTEM, Write
@@ -75,13 +76,8 @@ _UNMAPPED = Statement(
 )
 
 # A Session that still has Turns worked for another Run, which must lose nothing.
-_TAKEN_ALONG = (_s.role.is_(None), ~exists().where(turns.c.session_id == _s.session_id))
-_below = select(_s.session_id).where(among(_s.parent_session_id, "session_ids"), *_TAKEN_ALONG)
-_below = _below.cte("below", recursive=True)
-_below = _below.union_all(
-    select(_s.session_id).where(_s.parent_session_id == _below.c.session_id, *_TAKEN_ALONG)
-)
-_DESCENDANTS = Statement(select(_below.c.session_id).limit(ROWS_PER_STEP))
+_WORKED_FOR_NO_OTHER = ~exists().where(turns.c.session_id == _s.session_id)
+_DESCENDANTS = Statement(descendants(_WORKED_FOR_NO_OTHER).limit(ROWS_PER_STEP))
 _ADOPT = Statement(
     update(sessions)
     .where(
@@ -89,7 +85,8 @@ _ADOPT = Statement(
             sessions,
             among(_s.parent_session_id, "session_ids"),
             ~among(_s.session_id, "session_ids"),
-            *_TAKEN_ALONG,
+            _s.role.is_(None),
+            _WORKED_FOR_NO_OTHER,
         )
     )
     .values(parent_session_id=param("parent_session_id"))
@@ -142,10 +139,10 @@ async def _purge_runs(write: Write, run_ids: list[str]) -> None:
     if not await _empty(write, _RUN_CONTENTS, run_ids=run_ids):
         return
     if mapped := await _ids(write, _MAPPED, run_ids=run_ids):
-        if descendants := await _ids(write, _DESCENDANTS, session_ids=mapped):
+        if below := await _ids(write, _DESCENDANTS, session_ids=mapped):
             # Hang what is left of the tree on a Session that is still to go, so that the next step finds it.
-            if await _empty(write, [_ADOPT], session_ids=descendants, parent_session_id=mapped[0]):
-                await remove_sessions(write, descendants)
+            if await _empty(write, [_ADOPT], session_ids=below, parent_session_id=mapped[0]):
+                await remove_sessions(write, below)
             return
         if not await _empty(write, _OTHER_TURNS, session_ids=mapped):
             return

@@ -1,6 +1,6 @@
 """Settling an unmapped legacy Session: assign it to a Run, or delete it."""
 
-from sqlalchemy import cast, delete, func, select, update
+from sqlalchemy import any_, cast, delete, func, select, update
 from sqlalchemy.dialects.postgresql import JSONB
 
 from . import anomalies, deletion, locks, members, purge, records, runs, sessions, tables, turns
@@ -34,16 +34,11 @@ _ASSIGN = Statement(
 )
 _DELETE_TURNS = Statement(delete(tables.turns).where(tables.turns.c.session_id == SESSION_ID))
 
-_child = tables.sessions.alias("child").c
-_children = select(_child.session_id).where(_child.role.is_(None))
-_below = _children.where(_child.parent_session_id == SESSION_ID).cte("below", recursive=True)
-_below = _below.union(_children.where(_child.parent_session_id == _below.c.session_id))
 # The parent walk now leads from these to the assigned Run, and must not where their own Turns named another.
 _FENCE_DESCENDANTS = Statement(
     update(tables.sessions)
     .where(
-        _s.session_id == _below.c.session_id,
-        _s.role.is_(None),
+        _s.session_id == any_(func.array(sessions.descendants().scalar_subquery())),
         func.jsonb_extract_path(cast(_s.metadata, JSONB), "legacy", EVIDENCE)
         != func.jsonb_build_array(RUN_ID),
     )
@@ -76,7 +71,7 @@ async def assign(write: Write, session_id: str, run_id: str, member_id: str | No
         assigned = await write.one(
             _ASSIGN, session_id=session_id, run_id=run_id, role=role, **sessions.to_insert([mapping])
         )
-    await write.all(_FENCE_DESCENDANTS, session_id=session_id, run_id=run_id)
+    await write.all(_FENCE_DESCENDANTS, session_ids=[session_id], run_id=run_id)
     await write.all(anomalies.RESOLVE_SETTLED, session_ids=[session_id])
     return assigned
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import LargeBinary, Text, func, insert, select
+from sqlalchemy import LargeBinary, Text, func, insert, select, true
 
 from . import json_text, records
 from .errors import Code, Refusal, retired
 from .listings import Listing
-from .lookups import by
-from .statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, among, arrays, unnested
+from .lookups import Selection, by
+from .statements import CONVERSATION_ID, NOW, RUN_ID, Expression, Row, Statement, among, arrays, unnested
 from .tables import mappings, sessions
 from .writes import Write
 
@@ -62,6 +62,15 @@ INSERT_BOTH = (
     )
     .cte("mapped")
 )
+
+
+def descendants(*where: Expression) -> Selection:
+    """The ids of the unmapped Sessions below those in `session_ids`, going only through ones that match."""
+    children = select(_s.session_id).where(_s.role.is_(None), *where).correlate_except(sessions)
+    below = children.where(among(_s.parent_session_id, "session_ids")).cte("below", recursive=True)
+    # The offset makes each step a probe. As a plain join, it may compare every Session with every parent.
+    step = children.where(_s.parent_session_id == below.c.session_id).offset(0).lateral("child")
+    return select(below.union(select(step).join_from(below, step, true())))
 
 
 def announce(write: Write, run_id: str, session: dict[str, Any]) -> None:

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from support import clients, databases
+from runroster.db import purge
+from support import clients, costs, databases, local
 from support.legacy import anomalies
 
 
@@ -127,3 +128,18 @@ async def test_nothing_that_was_deleted_here_comes_back(imported, legacy, api, s
     legacy.execute("UPDATE agent_org_runs SET root_session_id = 'moved' WHERE id = 'theirs'")
     assert (await legacy.load(database_url)).open_anomalies == {"ROLE_CONFLICT": 1}
     assert await api.run("theirs", "runId") is None
+
+
+async def test_assigning_and_purging_a_wide_tree_read_each_session_a_few_times(legacy, sql, database_url):
+    legacy.team("root", "r1")
+    legacy.session("orphan", "gone", "writer")
+    for number in range(500):
+        legacy.session(f"child-{number}", "orphan")
+    await legacy.load(database_url)
+    async with local.client(database_url, costs.ExplainedDatabase) as api:
+        await api.do("assignLegacySession", sessionId="orphan", runId="r1")
+        await api.do("deleteRun", runId="r1")
+        while await purge.step(api.database):
+            pass
+        assert costs.above(api.database.take_plans(), rows=2000, pages=20_000) == set()
+    assert await sql.fetchval("SELECT array_agg(session_id) FROM agent_org_sessions") == ["root"]
