@@ -1,6 +1,7 @@
 """The live feed. Each subscriber reads the stored Events from its own position, so none is missed or repeated."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -110,9 +111,13 @@ class Feed:
                 POLL_SECONDS_BEHIND_DOORBELL if self._database.doorbell.listening else POLL_SECONDS
             )
             watched = list(self._watches.items())
-            with suppress(Refusal):
+            try:
                 for start in range(0, len(watched), CONVERSATIONS_PER_POLL):
                     await self._check(dict(watched[start : start + CONVERSATIONS_PER_POLL]))
+            except Refusal:
+                continue
+            except Exception:
+                logging.getLogger(__name__).exception("The feed's poll failed, and will be retried")
 
     async def _check(self, watches: dict[str, _Watch]) -> None:
         rows = await self._load(conversations.LAST_SEQUENCE, list(watches))

@@ -216,3 +216,19 @@ async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
         assert (await anext(events))["sequence"] == 101
         assert pages == [100, 100]
     await source.close()
+
+
+async def test_polling_goes_on_after_an_unexpected_error(monkeypatch, server, team):
+    monkeypatch.setattr(feed, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(feed, "POLL_SECONDS_BEHIND_DOORBELL", 0.01)
+    source, polls = feed.Feed(server.database, Loaders(server.database).load), asyncio.Queue()
+
+    async def failing(watches):
+        polls.put_nowait(list(watches))
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(source, "_check", failing)
+    async with aclosing(source.follow("c", 0)) as events, asyncio.timeout(20):
+        await anext(events)
+        assert [await polls.get(), await polls.get()] == [["c"], ["c"]]
+    await source.close()
