@@ -7,7 +7,6 @@ from uuid import uuid4
 import asyncpg
 from sqlalchemy import Connection, NullPool, func, select
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from ..db import connections
 from ..db.errors import Code, Refusal
@@ -15,7 +14,7 @@ from ..db.errors import Code, Refusal
 FOLDER = Path(__file__).parent
 VERSION_TABLE = "agent_org_version"
 OLDEST_POSTGRES = 15
-# A revision's file name starts with its id, so an up-to-date start need not import Alembic.
+# A revision's file name starts with its id, so an up-to-date start need not import Alembic or an engine.
 REVISIONS = sorted(path.name.partition("_")[0] for path in (FOLDER / "versions").glob("[0-9]*.py"))
 
 
@@ -23,6 +22,8 @@ async def migrate(url: str) -> bool:
     """Apply the missing revisions in one transaction. Returns whether there were any."""
     if await _is_current(url):
         return False
+    from sqlalchemy.ext.asyncio import create_async_engine
+
     engine = create_async_engine(
         "postgresql+asyncpg://",
         poolclass=NullPool,

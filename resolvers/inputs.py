@@ -89,13 +89,20 @@ class _Checker:
                 raise invalid(
                     field, "holds a variable that was not given, or an integer of over 4,300 digits"
                 )
-            level = [item for item in inner if isinstance(item, dict | list)]
-        repaired = storable(value)
-        size = len(json_text.encode(repaired))
+            level = [item for item in inner if type(item) in (dict, list)]
+        try:
+            text = json_text.encode(value)
+        except UnicodeEncodeError:
+            text = None
+        # Repairing is many times slower than encoding, and seldom needed.
+        if text is None or b"\\u0000" in text:
+            value = storable(value)
+            text = json_text.encode(value)
+        size = len(text)
         if size > limits.MAX_METADATA_BYTES:
             raise oversized
         self._weigh(size)
-        return repaired
+        return value
 
     def items(self, values: list[dict[str, Any]], field: str) -> list[dict[str, Any]]:
         checked = [self.fields(value) for value in _few(values, field)]
