@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-OPEN_ANOMALIES = 3
+from .terminal import json_option
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+OPEN_ANOMALIES = 3
 
 
 @click.command("import")
@@ -18,7 +18,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
     multiple=True,
     help="Of a root's several live Runs, keep this one and abandon the others. Repeatable.",
 )
-@_json_option
+@json_option
 def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool) -> None:
     """Import the history in an ORG2 sessions.db.
 
@@ -46,7 +46,7 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
 
 @click.command()
 @click.option("--resolved", is_flag=True, help="List the resolved ones instead.")
-@_json_option
+@json_option
 def anomalies(resolved: bool, as_json: bool) -> None:
     """List what imports left unsettled, each with its way out."""
     from . import legacy_reports

@@ -11,7 +11,7 @@ import click
 
 from ..db.errors import Refusal
 from . import graphiql, legacy
-from .terminal import plain
+from .terminal import json_option, plain
 
 _EPILOG = """\b
 Environment:
@@ -20,7 +20,6 @@ Environment:
 
 To try it out, run `runroster demo` and then `runroster serve`."""
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 
 
@@ -110,7 +109,7 @@ def create_token(name: str, role: str) -> None:
 
 
 @token.command("list")
-@_json_option
+@json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
     from . import tokens
@@ -157,7 +156,7 @@ def demo(conversation_id: str) -> None:
 
 @main.command()
 @click.argument("conversation_id")
-@_json_option
+@json_option
 def timeline(conversation_id: str, as_json: bool) -> None:
     """Draw a Conversation's Runs, oldest first.
 
@@ -171,7 +170,7 @@ def timeline(conversation_id: str, as_json: bool) -> None:
 @main.command()
 @click.argument("session_id")
 @click.option("--selected-run", metavar="RUN_ID", help="For a root Session, the Run that is being looked at.")
-@_json_option
+@json_option
 def owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
     """Say which Run owns a Session, and by which step."""
     from . import owner

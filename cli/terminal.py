@@ -3,6 +3,10 @@
 import re
 from datetime import UTC, datetime
 
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 # Controls start escape sequences, the marks reorder or break a line, and a lone surrogate cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

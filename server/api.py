@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from ..db import errors
 from ..db.database import Database
+from ..db.errors import Code, Refusal
 from ..db.tokens import Actor
 from ..executor import Bound, Engine, Limits
 from ..resolvers import json, limits
@@ -52,7 +52,11 @@ class Api:
         body = json.encode(answer)
         if len(body) <= limits.MAX_ANSWER_BYTES:
             return body
-        refusal = errors.too_large("answer", f"{limits.MAX_ANSWER_BYTES >> 20} MiB")
+        refusal = Refusal(
+            Code.LIMIT_EXCEEDED,
+            f"The answer is larger than {limits.MAX_ANSWER_BYTES >> 20} MiB. Ask for fewer rows or fields. "
+            "A mutation in the request has been applied, and is safe to send again.",
+        )
         return json.encode({"data": None, "errors": failures.of_request(refusal, request_id)})
 
     async def events(self, bound: Bound, actor: Actor) -> AsyncIterator[Any]:
