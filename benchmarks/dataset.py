@@ -8,7 +8,12 @@ import asyncpg
 RUNS_EACH = 20
 WORKERS_EACH = 4
 LONG_HISTORY = 100_000
-PEER_INDEX = "runs_for_postgraphile"
+# Runroster's own indexes for these orders are partial, and PostGraphile's SQL does not state their predicates.
+PEER_INDEXES = {
+    "runs_for_postgraphile": "agent_org_runs (conversation_id, number)",
+    "members_for_postgraphile": "agent_org_run_sessions (run_id, position) "
+    "INCLUDE (session_id, member_id, role, replaced)",
+}
 # Beside the regular Conversations: one with a long timeline, and one whose Run has a long chat.
 LONG, CHATTY = 900_000, 900_001
 
@@ -75,8 +80,8 @@ async def add(
 
 async def fill(connection: asyncpg.Connection, runs: int) -> None:
     await add(connection, 0, runs // RUNS_EACH)
-    # Runroster's own index of Runs by number is partial, and PostGraphile's SQL does not state its predicate.
-    await connection.execute(f"CREATE INDEX {PEER_INDEX} ON agent_org_runs (conversation_id, number)")
+    for name, definition in PEER_INDEXES.items():
+        await connection.execute(f"CREATE INDEX {name} ON {definition}")
     # Every ended Run is left with unread mail, which claimWakes must not have to look at.
     await connection.execute(
         """INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text)

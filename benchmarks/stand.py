@@ -105,7 +105,8 @@ class Stand:
         original, name = urls.parse(self.database(runs))["dbname"], f"copy_{uuid4().hex}"
         self._execute(f"CREATE DATABASE {name} TEMPLATE {original} STRATEGY FILE_COPY")
         try:
-            sql(self._url(name), lambda connection: connection.execute(f"DROP INDEX {dataset.PEER_INDEX}"))
+            drop = f"DROP INDEX {', '.join(dataset.PEER_INDEXES)}"
+            sql(self._url(name), lambda connection: connection.execute(drop))
             yield self._url(name)
         finally:
             self._execute(f"DROP DATABASE {name} WITH (FORCE)")

@@ -1,7 +1,6 @@
 """A Run's roster: the coordinator and the workers, each with its current Session."""
 
 from collections import Counter
-from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Text, and_, case, exists, func, select
@@ -23,22 +22,13 @@ ROSTER = (
 )
 
 
-class _Roster(ListLookup):
-    def _by_key(self, keys: list[Any], rows: list[Any]) -> dict[Any, Any]:
-        found = super()._by_key(keys, rows)
-        for roster in found.values():
-            roster.sort(key=itemgetter("position"))
-        return found
-
-
-# A member's row is also its Session's record. Ordering by member id holds the planner to the index of current
-# members: the one by position also has every subagent.
-OF_RUN = _Roster(
+# A member's row is also its Session's record.
+OF_RUN = ListLookup(
     lambda key: (
-        select(*records.SESSION, _m.run_id, _m.member_id, _m.position)
+        select(*records.SESSION, _m.member_id, _m.run_id.label("member_run_id"))
         .join_from(mappings, sessions, sessions.c.session_id == _m.session_id)
         .where(_m.run_id == key.run_id, CURRENT)
-        .order_by(_m.member_id)
+        .order_by(_m.position)
     ),
     run_id=Text,
 )

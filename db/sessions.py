@@ -20,6 +20,7 @@ OF_RUN = Listing(
     select(*records.SESSION, _m.position).join_from(mappings, sessions, _s.session_id == _m.session_id),
     (_m.position,),
     parent=_m.run_id,
+    unfiltered=(_m.position > 0,),
 )
 
 _NAMED = among(_s.session_id, "session_ids")

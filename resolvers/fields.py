@@ -37,8 +37,8 @@ view = relations.required(views.OF_RUN, "run_id")
 phase = relations.computed(views.phase)
 blockers = relations.computed(views.blockers)
 
-member_status = relations.required(members.STATUS, "run_id", "session_id", column="value")
-unread_messages = relations.required(members.UNREAD, "run_id", "member_id", column="value")
+member_status = relations.required(members.STATUS, "member_run_id", "session_id", column="value")
+unread_messages = relations.required(members.UNREAD, "member_run_id", "member_id", column="value")
 
 parent = relations.optional(sessions.BY_ID, "parent_session_id")
 active_turn = relations.optional(turns.CURRENT, "session_id")

@@ -1,5 +1,6 @@
-"""The columns that only one field reads, which a load leaves out unless that field is asked for."""
+"""The columns that only certain fields read, which a load leaves out unless one of those is asked for."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 _COLUMNS_BY_FIELD = {
@@ -15,8 +16,10 @@ _COLUMNS_BY_FIELD = {
     "originatingMessageId": "originating_message_id",
     "parent": "parent_session_id",
     "pausedBy": "paused_by",
+    "status": "member_run_id",
     "summary": "summary summary_bytes",
     "title": "title title_bytes",
+    "unreadMessages": "member_run_id",
     "updatedAt": "updated_at",
 }
 
@@ -24,6 +27,8 @@ _COLUMNS_BY_FIELD = {
 @lru_cache(maxsize=256)
 def unread(fields: frozenset[str]) -> frozenset[str]:
     """The columns that none of these fields reads."""
-    return frozenset(
-        " ".join(names for field, names in _COLUMNS_BY_FIELD.items() if field not in fields).split()
-    )
+    return _columns(_COLUMNS_BY_FIELD) - _columns(fields)
+
+
+def _columns(fields: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for field in fields for name in _COLUMNS_BY_FIELD.get(field, "").split())

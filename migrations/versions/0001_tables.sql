@@ -134,7 +134,9 @@ CREATE UNIQUE INDEX one_run_per_worker
 -- Invariant 5: no second current Session for a member.
 CREATE UNIQUE INDEX one_current_session_per_member ON agent_org_run_sessions (run_id, member_id)
     WHERE member_id IS NOT NULL AND NOT replaced;
-CREATE INDEX mappings_in_order ON agent_org_run_sessions (run_id, position);
+CREATE INDEX mappings_in_order ON agent_org_run_sessions (run_id, position) WHERE position > 0;
+CREATE INDEX members_in_order ON agent_org_run_sessions (run_id, position) INCLUDE (session_id, member_id)
+    WHERE member_id IS NOT NULL AND NOT replaced;
 
 -- Invariant 3: no worker or subagent without its mapping.
 ALTER TABLE agent_org_sessions ADD CONSTRAINT worker_has_its_mapping FOREIGN KEY (run_id, session_id)
