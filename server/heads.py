@@ -1,6 +1,7 @@
-"""Bounds on what uvicorn would wait for or buffer without end, above all the head of a request."""
+"""HTTP heads: bounds on a request's, which uvicorn would buffer without end, and one write for an answer's."""
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -9,6 +10,29 @@ from ..resolvers import json, limits
 from . import failures, logs
 
 MAX_HEAD_BYTES = 64 * 1024
+
+
+class _OneWrite:
+    """A transport that sends a successful answer's head with its body. Apart, they wake the client twice."""
+
+    __slots__ = ("_head", "_transport", "close")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.close = transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.writelines((self._head, data))
+            self._head = b""
+        elif data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -22,6 +46,12 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
         super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        # The answer to a POST always has a body, and it follows the head at once.
+        if cycle.scope["method"] == "POST":
+            cycle.transport = _OneWrite(self.transport)
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         unfinished = self.scope if self._head_bytes else None
