@@ -39,8 +39,11 @@ def measure(stand: Stand) -> Iterator[Figure]:
         for name, server in (("the same process", writer), ("another replica", other)):
             before = server.megabytes()
             with _subscribed(server) as delays:
-                sent = uvloop.run(_send_steadily(writer, 2 * stand.seconds))
-                _wait_for(delays, sent * SUBSCRIBERS // WATCHED)
+                # The first second warms up, as the first turn does in every other timing.
+                for seconds in (1, stand.rounds * stand.seconds):
+                    delays.clear()
+                    sent = uvloop.run(_send_steadily(writer, seconds))
+                    _wait_for(delays, sent * SUBSCRIBERS // WATCHED)
                 if server is writer:
                     growth = server.megabytes() - before
                     yield Figure("memory for 1,000 subscribers", "MB", growth, "goal", 100, at_most=1)
@@ -123,7 +126,10 @@ async def _receive(socket: ClientConnection, last: int, delays: list[float]) -> 
 async def _send_steadily(server: Server, seconds: int) -> int:
     count, started = EVENTS_PER_SECOND * seconds, time.monotonic()
     headers = {"Authorization": f"Bearer {server.token}"}
-    async with httpx.AsyncClient(trust_env=False, headers=headers) as http, asyncio.TaskGroup() as group:
+    async with (
+        httpx.AsyncClient(trust_env=False, verify=False, headers=headers) as http,
+        asyncio.TaskGroup() as group,
+    ):
         for number in range(count):
             await asyncio.sleep(started + number / EVENTS_PER_SECOND - time.monotonic())
             variables = {"run": dataset.run(number % WATCHED, dataset.RUNS_EACH), "id": f"{started}-{number}"}
