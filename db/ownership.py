@@ -92,11 +92,10 @@ def _parent_walk() -> Expression:
     return _scalar(select(verdict).order_by(func.cardinality(last.path).desc()), walk)
 
 
-def _resolve(session_id: Expression, selected_run_id: Expression) -> Selection:
+def _is_foreign(selected_run_id: Expression) -> Expression:
     selected = runs.alias("selected")
-    is_foreign = and_(
+    return and_(
         _s.role == "COORDINATOR",
-        selected_run_id.is_not(None),
         ~exists()
         .where(
             selected.c.run_id == selected_run_id,
@@ -105,6 +104,9 @@ def _resolve(session_id: Expression, selected_run_id: Expression) -> Selection:
         )
         .correlate_except(selected),
     )
+
+
+def _resolve(session_id: Expression, selected_run_id: Expression, *also: Expression) -> Selection:
     # COALESCE and CASE evaluate lazily and in order, which is the order of precedence.
     answer = func.coalesce(
         _active_turn(),
@@ -116,7 +118,7 @@ def _resolve(session_id: Expression, selected_run_id: Expression) -> Selection:
         type_=ARRAY(Text),
     )
     session = (
-        select(*records.SESSION, is_foreign.label("selection_is_foreign"), answer.label("answer"))
+        select(*records.SESSION, *also, answer.label("answer"))
         .where(_s.session_id == session_id, records.SESSION_VISIBLE)
         .correlate_except(sessions)
         .limit(1)
@@ -137,5 +139,9 @@ def _resolve(session_id: Expression, selected_run_id: Expression) -> Selection:
 # A row is the Session's record, the answer, and the record of the owning Run if there is one.
 RESOLVE = Lookup(lambda key: _resolve(key.session_id, cast(null(), Text)), session_id=Text)
 RESOLVE_SELECTED = Lookup(
-    lambda key: _resolve(key.session_id, key.selected_run_id), session_id=Text, selected_run_id=Text
+    lambda key: _resolve(
+        key.session_id, key.selected_run_id, _is_foreign(key.selected_run_id).label("selection_is_foreign")
+    ),
+    session_id=Text,
+    selected_run_id=Text,
 )

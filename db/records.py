@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Select, Table, case, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, Select, Table, case, func, or_, select
 
 from . import tables
 from .statements import Expression
@@ -52,11 +52,21 @@ EVENT = _record(tables.events)
 ANOMALY = _record(tables.anomalies, "resolved")
 
 
+def no_deletion(conversation_id: Expression, covers: Expression) -> Expression:
+    """Whether the Conversation has no deletion for which `covers` holds.
+
+    There usually is none at all, which a statement finds out once. OFFSET keeps the rest a probe: a plan made
+    for the empty table would otherwise join or hash all of it.
+    """
+    found = select(deletions.c.run_id).correlate_except(deletions)
+    own = found.where(deletions.c.conversation_id == conversation_id, covers).offset(0)
+    return or_(~found.exists(), ~own.exists())
+
+
 def visible(conversation_id: Expression, run_id: Expression | None = None) -> Expression:
     """False from a deletion's first commit, although the rows remain until they are purged."""
     whole = deletions.c.run_id.is_(None)
-    covers = whole if run_id is None else or_(whole, deletions.c.run_id == run_id)
-    return ~exists().where(deletions.c.conversation_id == conversation_id, covers).correlate_except(deletions)
+    return no_deletion(conversation_id, whole if run_id is None else or_(whole, deletions.c.run_id == run_id))
 
 
 CONVERSATION_VISIBLE = visible(tables.conversations.c.conversation_id)

@@ -1,6 +1,6 @@
 """Turns as records, and what follows when they end. `turn_intents` has the mutations."""
 
-from sqlalchemy import Boolean, Text, exists, null, select, update
+from sqlalchemy import Boolean, Text, null, select, update
 
 from . import locks, mailboxes, members, records, reminders, tables, tasks
 from .errors import Code, Refusal
@@ -16,10 +16,9 @@ ACTIVE = _t.finished_at.is_(None)
 _own_run_id = select(sessions.c.run_id).where(sessions.c.session_id == _t.session_id).correlate(turns)
 # A legacy Session may have worked for other Runs before it was mapped, and those Turns are hidden with it.
 # IS TRUE is no index condition, so the Session is looked up only while its Conversation has a deletion.
-_SESSION_VISIBLE = ~exists().where(
-    deletions.c.conversation_id == _t.conversation_id,
-    (deletions.c.run_id == _own_run_id.scalar_subquery()).is_(True),
-).correlate_except(deletions)
+_SESSION_VISIBLE = records.no_deletion(
+    _t.conversation_id, (deletions.c.run_id == _own_run_id.scalar_subquery()).is_(True)
+)
 _shown = select(*records.TURN).where(_SESSION_VISIBLE)
 
 BY_ID = by(_shown.where(records.TURN_VISIBLE), _t.session_id, _t.turn_id)

@@ -13,13 +13,16 @@ _COLUMNS_BY_FIELD = {
     "goal": "goal goal_bytes",
     "labels": "labels labels_bytes",
     "metadata": "metadata metadata_bytes session_metadata session_metadata_bytes",
+    "number": "number",
     "originatingMessageId": "originating_message_id",
     "parent": "parent_session_id",
     "pausedBy": "paused_by",
+    "role": "role",
     "status": "member_run_id",
     "summary": "summary summary_bytes",
     "title": "title title_bytes",
     "unreadMessages": "member_run_id",
+    "unresolved": "unresolved",
     "updatedAt": "updated_at",
 }
 

@@ -128,3 +128,23 @@ async def test_writes_are_bounded_in_a_run_of_thousands_of_subagents(database_ur
             INSERT INTO agent_org_run_sessions (session_id, conversation_id, role, run_id)
                 SELECT n, 'c', 'SUBAGENT', 'r' FROM generate_series(1, 3000) n""")
         assert_bounded({"planned while empty": await work(api, "late")})
+
+
+async def test_nothing_slows_down_while_thousands_of_deletions_wait_to_be_purged(database_url, sql):
+    await sql.execute("ALTER TABLE agent_org_deletions SET (autovacuum_enabled = off)")
+    await histories.bulk(sql, "kept", 1, 3)
+    await histories.bulk(sql, "gone", 3000, 1)
+    await sql.execute("ANALYZE")
+
+    async def work(api, name):
+        assert len((await api.conversation("kept1", TIMELINE))["runs"]["edges"]) >= 3
+        assert await api.owner("kept1-r2-w") == ("kept1-r2", "EXACT_MAPPING")
+        await api.do("createRun", conversationId="kept1", runId=name)
+        await api.do("cancelRun", runId=name)
+        return api.database.take_plans()
+
+    async with local.client(database_url, costs.ExplainedDatabase, pool_size=1) as api:
+        await work(api, "planned with none")
+        await sql.execute("""INSERT INTO agent_org_deletions
+            SELECT conversation_id, NULL FROM agent_org_conversations WHERE conversation_id LIKE 'gone%'""")
+        assert not costs.above(await work(api, "late"), MAX_ROWS, MAX_PAGES)
