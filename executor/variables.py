@@ -29,6 +29,7 @@ from . import errors
 _MOST_ERRORS = 10
 # graphql-core looks for names similar to an unknown one, at a cost that grows with its length.
 _LONGEST_NAME = 1_000
+_ONLY_TEXT = frozenset({str})
 
 
 class Variables:
@@ -61,16 +62,16 @@ class Definitions:
         self._nodes = nodes
         self._most_values = most_values
         self._signatures: list[GraphQLVariableSignature] = []
-        self._variables: list[tuple[str, Any, bool, Any]] = []
+        self._variables: list[tuple[str, Any, type | None, Any]] = []
         self._structured: list[tuple[str, Any]] = []
         for node in nodes:
             signature = get_variable_signature(schema, node)
             if isinstance(signature, GraphQLError):
                 raise errors.RequestError([signature])
             nullable = get_nullable_type(signature.type)
-            is_text = nullable is GraphQLString or nullable is GraphQLID
             self._signatures.append(signature)
-            self._variables.append((signature.name, signature.type, is_text, coerce_default_value(signature)))
+            default = coerce_default_value(signature)
+            self._variables.append((signature.name, signature.type, _type_if_text(nullable), default))
             if not isinstance(nullable, GraphQLScalarType):
                 self._structured.append((signature.name, nullable))
 
@@ -78,9 +79,9 @@ class Definitions:
         if self._structured:
             _check_size([(inputs.get(name), kind) for name, kind in self._structured], self._most_values)
         coerced: dict[str, Any] = {}
-        for name, kind, is_text, default in self._variables:
+        for name, kind, as_text, default in self._variables:
             value = inputs.get(name, Undefined)
-            if is_text and type(value) is str:
+            if type(value) is as_text and (as_text is str or _ONLY_TEXT.issuperset(map(type, value))):
                 coerced[name] = value
             elif value is Undefined and default is not Undefined:
                 coerced[name] = default
@@ -104,6 +105,13 @@ class Definitions:
             signature.name: VariableValueSource(signature, inputs.get(signature.name, Undefined))
             for signature in self._signatures
         }
+
+
+def _type_if_text(kind: Any) -> type | None:
+    """`str` for a type that takes text as it is, and `list` for a list of such."""
+    is_list = type(kind) is GraphQLList
+    named = get_nullable_type(kind.of_type) if is_list else kind
+    return (list if is_list else str) if named is GraphQLString or named is GraphQLID else None
 
 
 def _check_size(pending: list[tuple[Any, Any]], most: int) -> None:
