@@ -2,7 +2,7 @@ import asyncio
 import json
 from urllib.parse import urlsplit
 
-from runroster.db import database, purge
+from runroster.db import database, pools, purge
 from runroster.server import access, watchdog
 from support import clients, databases, servers, sockets
 
@@ -63,7 +63,7 @@ async def test_a_full_pool_is_unavailable_and_recovers(database_url, locked, mon
             first = asyncio.create_task(api.do("updateConversation", conversationId="c", title="first"))
             await waiters(1)
             with monkeypatch.context() as patch:
-                patch.setattr(database, "WAIT_SECONDS", 0.3)
+                patch.setattr(pools, "WAIT_SECONDS", 0.3)
                 refused = await api.refusal("updateConversation", conversationId="c", title="second")
             assert refused == {"code": "UNAVAILABLE"}
             assert await api.conversation("c", "title") == {"title": None}
@@ -75,7 +75,7 @@ async def test_fifty_clients_that_leave_while_waiting_on_a_lock_leave_nothing_be
     database_url, sql, locked, monkeypatch
 ):
     # So that only the disconnects, and no time-out, can end the waits.
-    monkeypatch.setattr(database, "WAIT_SECONDS", 600)
+    monkeypatch.setattr(pools, "WAIT_SECONDS", 600)
     monkeypatch.setattr(database, "STATEMENT_SECONDS", 600)
     monkeypatch.setitem(database._TIMEOUTS, "lock_timeout", "0")
     async with servers.running(database_url, pool_size=2) as server:
