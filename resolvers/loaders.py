@@ -14,10 +14,6 @@ from ..db.database import Database
 from ..db.errors import Refusal
 from ..db.lookups import Lookup
 
-# With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL for them. Several small
-# ones keep both busy. A single column is never split: the executor keeps it to 1,000 keys.
-MAX_KEYS_PER_BATCH = 100
-
 Keys = Sequence[Any]
 # A column of keys, and the columns of their rows that the caller will not read.
 Load = tuple[Keys, frozenset[str]]
@@ -31,8 +27,11 @@ class ColumnLoader(DataLoader[Load, Any]):
         self._queued_keys = 0
 
     def do_resolve_reject(self, key: Load, future: asyncio.Future[Any]) -> None:
-        """Queue a column. aiodataloader's own cap counts columns, and it spends a task on each dispatch."""
-        if self._queued_keys + len(key[0]) > MAX_KEYS_PER_BATCH:
+        """Queue a column. aiodataloader's own cap counts columns, and it spends a task on each dispatch.
+
+        A single column is never split: the executor keeps it to 1,000 keys.
+        """
+        if self._queued_keys + len(key[0]) > self._lookup.keys_per_batch:
             self._dispatch()
         if not self._queue:
             self.loop.call_soon(self._dispatch)
