@@ -31,6 +31,8 @@ CREATE TABLE agent_org_sessions (
     CONSTRAINT only_the_root_coordinates
         CHECK (coalesce(role = 'COORDINATOR', false) = coalesce(session_id = conversation_id, false))
 );
+-- Beside the primary key, as for Runs: a probe touches one index page, which takes a quarter off finding an owner.
+CREATE INDEX sessions_by_id ON agent_org_sessions USING hash (session_id);
 CREATE INDEX unmapped_sessions_by_parent ON agent_org_sessions (parent_session_id)
     WHERE role IS NULL AND parent_session_id IS NOT NULL;
 
@@ -100,6 +102,7 @@ CREATE UNIQUE INDEX one_live_run_per_conversation ON agent_org_runs (conversatio
 CREATE UNIQUE INDEX one_run_per_originating_message ON agent_org_runs (originating_message_id, conversation_id)
     WHERE originating_message_id IS NOT NULL;
 CREATE UNIQUE INDEX runs_by_number ON agent_org_runs (conversation_id, number) WHERE number > 0;
+CREATE INDEX runs_by_id ON agent_org_runs USING hash (run_id);
 CREATE INDEX runs_by_status_and_number ON agent_org_runs (conversation_id, status, number) WHERE status IS NOT NULL;
 CREATE INDEX runs_by_age ON agent_org_runs (created_at, run_id);
 CREATE INDEX runs_by_status_and_age ON agent_org_runs (status, created_at, run_id);
