@@ -17,6 +17,7 @@ from . import logs
 from .app import App, create_app
 from .heads import BoundedProtocol
 from .settings import Settings
+from .strangers import GuardedSocketProtocol
 
 
 def serve(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
@@ -69,7 +70,7 @@ def configuration(app: App) -> uvicorn.Config:
         app,
         http=BoundedProtocol,
         lifespan="off",
-        ws="websockets-sansio",
+        ws=GuardedSocketProtocol,
         ws_max_size=limits.MAX_REQUEST_BYTES,
         # A compressor for each socket would be most of a subscriber's memory.
         ws_per_message_deflate=False,

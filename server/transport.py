@@ -18,6 +18,7 @@ from .access import Access
 from .api import Answer, Api
 
 PROTOCOL = "graphql-transport-ws"
+ACKNOWLEDGEMENT = '{"type":"connection_ack"}'
 INIT_SECONDS = 10
 RETRY_SECONDS = 0.5
 CLOSE_SECONDS = 5
@@ -137,7 +138,7 @@ class Transport:
         self.authorization = authorization
         if self._farewell is None:
             self._lifetime.reschedule(None)
-        await self._send({"type": "connection_ack"})
+        await self._send(Raw(ACKNOWLEDGEMENT))
 
     async def _start(self, name: str, payload: dict[str, Any]) -> None:
         if name in self._by_id:
@@ -210,7 +211,7 @@ class Transport:
     async def _send_answer(self, name: str, answer: Answer, request_id: str) -> None:
         await self._send({"type": "next", "id": name, "payload": Raw(self._api.encode(answer, request_id))})
 
-    async def _send(self, message: dict[str, Any]) -> None:
+    async def _send(self, message: dict[str, Any] | Raw) -> None:
         """Waits while the client is behind, which is what holds a slow subscriber's feed back."""
         text = json.encode(message).decode()
         try:

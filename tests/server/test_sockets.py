@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus
 
 from runroster.db import tokens
 from runroster.resolvers import limits
-from runroster.server import transport
+from runroster.server import strangers, transport
 from support import clients, databases, servers, sockets
 
 FEED = 'subscription { conversationEvents(conversationId: "c", afterSequence: 0) { sequence } }'
@@ -108,6 +108,15 @@ async def test_a_message_past_the_request_limit_closes_the_socket(api):
         assert await socket.receive() == {"type": "pong"}
         # The header of a masked text frame is enough: the server refuses before it reads the rest.
         socket.connection.transport.write(b"\x81\xff" + (limits.MAX_REQUEST_BYTES + 1).to_bytes(8) + b"mask")
+        assert await socket.closed() == 1009
+
+
+async def test_a_socket_takes_little_until_it_has_shown_a_token(api):
+    most = '{"type": "ping"}'.ljust(strangers.MAX_STRANGER_BYTES - 100)
+    async with sockets.connect(api.url) as socket:
+        await socket.connection.send(most)
+        assert await socket.receive() == {"type": "pong"}
+        await socket.connection.send('{"type": "ping"}'.ljust(100))
         assert await socket.closed() == 1009
 
 
