@@ -33,7 +33,7 @@ _LOCK_RUN = locks.run_with(
     .scalar_subquery()
     .label("rival"),
 )
-_LOCK_TURN = locking(turns.IN_CONTEXT.where(_THIS, records.TURN_VISIBLE), _t.conversation_id)
+_LOCK_TURN = locking(turns.IN_CONTEXT.where(_THIS, turns.VISIBLE), _t.conversation_id)
 _READ = Statement(
     select(*records.TURN, _t.input_hash, _t.finished_by_holder, records.TURN_VISIBLE.label("visible")).where(
         _THIS

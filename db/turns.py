@@ -19,10 +19,10 @@ _own_run_id = select(sessions.c.run_id).where(sessions.c.session_id == _t.sessio
 _SESSION_VISIBLE = records.no_deletion(
     _t.conversation_id, (deletions.c.run_id == _own_run_id.scalar_subquery()).is_(True)
 )
-_shown = select(*records.TURN).where(_SESSION_VISIBLE)
+VISIBLE = records.TURN_VISIBLE & _SESSION_VISIBLE
 
-BY_ID = by(_shown.where(records.TURN_VISIBLE), _t.session_id, _t.turn_id)
-OF_RUN = Listing("Run.turns", _shown, (_t.position,), _t.run_id)
+BY_ID = by(select(*records.TURN).where(VISIBLE), _t.session_id, _t.turn_id)
+OF_RUN = Listing("Run.turns", select(*records.TURN).where(_SESSION_VISIBLE), (_t.position,), _t.run_id)
 # The RUNNING Turn, which sorts after QUEUED, or else the one that has waited longest.
 CURRENT = Lookup(
     lambda key: (

@@ -102,6 +102,8 @@ async def test_a_deleted_runs_legacy_session_takes_its_turns_in_other_runs_at_on
     async for _ in before_and_after_the_purge(api):
         assert await api.run("r2", turns) == own
         assert await existing(api, ids) == set()
+        refused = await api.refusal("finishTurn", sessionId="assigned", turnId="t", outcome="COMPLETED")
+        assert refused["code"] == "NOT_FOUND"
 
 
 async def test_a_deleted_conversation_is_gone_from_every_read_at_once_and_harms_no_other(api, sql):
