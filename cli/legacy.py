@@ -11,7 +11,7 @@ OPEN_ANOMALIES = 3
 
 @click.command("import")
 @click.argument("file", type=click.Path(readable=False, path_type=Path))
-@click.option("--dry-run", is_flag=True, help="Give the report, and import nothing.")
+@click.option("--dry-run", is_flag=True, help="Give the report, and write nothing to the database.")
 @click.option(
     "--keep-live",
     metavar="RUN_ID",
@@ -29,12 +29,12 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
 
     from ..migrations.legacy import importer
     from . import legacy_reports
-    from .environment import database_url
+    from .environment import database_url, unmigrated_url
 
     with (
         legacy_reports.progress_bar() as progress,
         importer.read(file.expanduser(), keep_live) as job,
-        database_url() as url,
+        unmigrated_url() if dry_run else database_url() as url,
     ):
         report = asyncio.run(job.run(url, dry_run, progress))
     (legacy_reports.print_json if as_json else legacy_reports.print_tables)(report)

@@ -12,7 +12,7 @@ from . import cells, conversations, findings, orphans, plans, rows, runs, source
 from .cells import quote
 from .plans import Plan
 from .reports import Reason, Report
-from .store import Known, Store
+from .store import Known, Store, has_tables
 from .units import Unit, Units
 
 BATCH_BYTES = 2 * 1024 * 1024
@@ -66,7 +66,7 @@ class Import:
         done, total = 0, self._units.count_sessions()
         connection = await connections.connect(url, statement_cache_size=0)
         try:
-            store = Store(connection, dry_run)
+            store = Store(connection, dry_run, is_blank=dry_run and not await has_tables(connection))
             for batch in _batches(self._units):
                 await self._load(store, batch, report)
                 for table in (table for unit in batch for row in unit.all_rows() for table in row.tables):

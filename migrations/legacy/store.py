@@ -10,7 +10,9 @@ import asyncpg
 from sqlalchemy import Text, and_, case, exists, or_, select
 
 from ...db import anomalies, retired_ids, tables
+from ...db.errors import Code, Refusal
 from ...db.statements import Row, Statement, among, unnested
+from .. import runner
 from . import cells
 from .findings import Finding
 from .plans import Plan
@@ -96,10 +98,27 @@ def _roots(units: list[Unit]) -> list[str]:
     return _valid(unit.root.session_id for unit in units if unit.root)
 
 
+async def has_tables(connection: asyncpg.Connection) -> bool:
+    """For a dry run, which migrates nothing and cannot read the tables of another revision."""
+    try:
+        revision = await connection.fetchval(f"SELECT version_num FROM {runner.VERSION_TABLE}")
+    except asyncpg.UndefinedTableError:
+        return False
+    if revision not in (None, runner.REVISIONS[-1]):
+        raise Refusal(
+            Code.INVALID_INPUT,
+            f"The database is at revision {revision}, not {runner.REVISIONS[-1]}, and a dry run does not "
+            "migrate it. Run `runroster migrate` first.",
+        )
+    return revision is not None
+
+
 class Store:
-    def __init__(self, connection: asyncpg.Connection, dry_run: bool) -> None:
+    def __init__(self, connection: asyncpg.Connection, dry_run: bool, is_blank: bool) -> None:
+        """A blank database has no tables yet, and so holds nothing."""
         self._connection = connection
         self._dry_run = dry_run
+        self._is_blank = is_blank
         self._written: set[str] = set()
 
     @asynccontextmanager
@@ -109,7 +128,7 @@ class Store:
             yield
 
     async def _fetch(self, statement: Statement, **values: Any) -> list[Row]:
-        return await self._connection.fetch(*statement.bind(values))
+        return [] if self._is_blank else await self._connection.fetch(*statement.bind(values))
 
     async def survey(self, units: list[Unit]) -> Known:
         fingerprints = await self._fetch(_FINGERPRINTS, ids=_roots(units))

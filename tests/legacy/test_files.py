@@ -13,9 +13,12 @@ from pathlib import Path
 
 import pytest
 
+from runroster.db import connections
 from runroster.db.errors import Refusal
+from runroster.migrations import runner
 from runroster.migrations.legacy import importer
 from support import databases
+from support.commands import Commands
 from support.legacy import File, left_behind
 
 # Root ignores permissions, so this gives them up. It does so after its imports, which only root may be able to read.
@@ -201,6 +204,27 @@ async def test_a_dry_run_gives_the_same_report_and_writes_nothing(legacy, runros
     assert "\x1b" not in report
     assert sorted(runroster.output("anomalies").splitlines()) == sorted(
         f"AMBIGUOUS_WORKER {listed}".splitlines()
+    )
+
+
+async def test_a_dry_run_leaves_an_empty_database_empty(legacy, empty_database_url):
+    runroster = Commands(database_url=empty_database_url)
+    legacy.team("root", "r1", w="writer")
+    legacy.session("orphan", "gone", "writer")
+    status, report, _ = finish(runroster.start("import", legacy.save(), "--dry-run"))
+    sql = await connections.connect(empty_database_url)
+    relations = await sql.fetchval("SELECT count(*) FROM pg_class WHERE starts_with(relname, 'agent_org_')")
+    await sql.close()
+    assert (status, relations) == (3, 0)
+    assert finish(runroster.start("import", legacy.path)) == (3, report, "")
+
+
+@pytest.mark.parametrize("revision", ["0000", "9999"])
+async def test_a_dry_run_refuses_a_database_at_another_revision(legacy, runroster, sql, revision):
+    await sql.execute(f"UPDATE {runner.VERSION_TABLE} SET version_num = $1", revision)
+    assert runroster.failure("import", legacy.save(), "--dry-run") == (
+        f"The database is at revision {revision}, not {runner.REVISIONS[-1]}, and a dry run does not migrate it. "
+        "Run `runroster migrate` first."
     )
 
 
