@@ -68,13 +68,13 @@ def _add_all(plan: Plan, unit: Unit, tree: dict[str, Session], history: dict[str
     for session in tree.values():
         if session.turns:
             turns.drop_disputed(plan, session, history)
-    workers.map_all(plan, tree, history, only_run_id)
+    workers.map_all(plan, unit, tree, history, only_run_id)
     sessions.add_all(plan, tree)
     for number, run in enumerate(history.values(), 1):
         runs.add(plan, run, number)
     turns.add_all(plan, tree, history)
     if unit.mail:
-        mail.add_all(plan, unit.mail, tree, history)
+        mail.add_all(plan, unit, tree, history)
     boards.add_all(plan, unit.tasks, unit.approvals, history)
 
     root = tree[plan.root]

@@ -37,8 +37,8 @@ def _finding(
     """The id follows from what the anomaly is about, so that finding it again stores nothing."""
     anomaly_id = sha256(ascii((kind, root, key)).encode()).hexdigest()[:24]
     # Only the last mention is ours: an id in the text may spell the same.
-    before, mention, after = way_out.rpartition("{dismiss}")
-    dismiss = f'dismissAnomaly(input: {{anomalyId: "{anomaly_id}"}})' if mention else ""
+    before, _, after = way_out.rpartition("{dismiss}")
+    dismiss = f'dismissAnomaly(input: {{anomalyId: "{anomaly_id}"}})'
     home = root if cells.is_id(root) else None
     return Finding(anomaly_id, kind, home, _ids(runs), _ids(sessions), f"{problem} {before}{dismiss}{after}")
 
@@ -154,14 +154,18 @@ def orphan(root: Cell, worker: rows.Session, run_ids: Sequence[Cell], loops: boo
     return _about("ORPHAN_WORKER", root, worker, problem, run_ids)
 
 
-def contested(root: str, run_id: str, member_id: str, session_ids: Sequence[str]) -> Iterator[Finding]:
+def contested(
+    root: str, run_id: str, member_id: str, session_ids: Sequence[str], left_behind: int
+) -> Iterator[Finding]:
     """Each rival is in one anomaly, however many there are."""
     way_out = (
         f"Map one with assignLegacySession(input: {{sessionId: SESSION_ID, runId: {quote(run_id)}, memberId: "
         f"{quote(member_id)}}}). Assign each other without memberId, or remove it with deleteSession. "
         "Or leave them unmapped with {dismiss}."
     )
+    besides = f", besides {left_behind:,} left behind" if left_behind else ""
     for start in range(0, len(session_ids), MAX_IDS):
         some = session_ids[start : start + MAX_IDS]
-        problem = f"Several Sessions claim member {quote(member_id)} of Run {quote(run_id)}: {_name(some)}."
+        rivals = _name(some) + besides
+        problem = f"Several Sessions claim member {quote(member_id)} of Run {quote(run_id)}: {rivals}."
         yield _finding("MEMBER_CONTESTED", root, (run_id, member_id, start), problem, way_out, [run_id], some)

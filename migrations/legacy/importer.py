@@ -24,6 +24,12 @@ _REJECTIONS = (
     asyncpg.ProgramLimitExceededError,
     asyncpg.DeadlockDetectedError,
 )
+# Why a row is in no unit. In the other tables, it is because its Run is missing.
+_OUTSIDERS = {
+    rows.SESSIONS: Reason.UNRELATED,
+    rows.CODE_SESSIONS: Reason.UNRELATED,
+    rows.TURNS: Reason.SESSION_LEFT_BEHIND,
+}
 
 # Called with the Sessions done and their total.
 Progress = Callable[[int, int], object]
@@ -109,8 +115,7 @@ class Import:
         report.left_behind[rows.TURNS, Reason.NO_RUN] += unnamed
         outside[rows.TURNS] -= unnamed
         for table, count in outside.items():
-            unrelated = table in (rows.SESSIONS, rows.CODE_SESSIONS, rows.TURNS)
-            report.left_behind[table, Reason.UNRELATED if unrelated else Reason.NO_RUN] += count
+            report.left_behind[table, _OUTSIDERS.get(table, Reason.NO_RUN)] += count
         report.left_behind = +report.left_behind
 
 

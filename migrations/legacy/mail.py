@@ -13,6 +13,7 @@ from .reports import Adjustment, Reason
 from .rows import Cell
 from .runs import Run
 from .sessions import Session
+from .units import Unit
 
 # This mail has waited longer than any other, whatever clock stamped it.
 _DUE = datetime.fromtimestamp(0, UTC)
@@ -22,13 +23,14 @@ _SENDERS = {"_user": "USER", "_system": "SYSTEM"}
 class _Directory:
     """Finds the one member of a Run that has an agent id."""
 
-    def __init__(self, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
+    def __init__(self, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
         self._runs = runs
-        # By Run and agent. An unmapped worker may belong to any Run, and is filed under None.
+        # By Run and agent. A worker that is unmapped or left behind may belong to any Run, and is under None.
         self._workers: defaultdict[tuple[str | None, Cell], set[str]] = defaultdict(set)
-        for session in sessions.values():
-            if session.row.is_worker:
-                self._workers[session.run_id, session.row.agent_definition_id].add(session.row.org_member_id)
+        for row in unit.sessions:
+            if row.is_worker:
+                run_id = sessions[row.session_id].run_id if row.session_id in sessions else None
+                self._workers[run_id, row.agent_definition_id].add(row.org_member_id)
         self.member = cache(self._member)
 
     def _member(self, run_id: str, agent_id: Cell) -> str | None:
@@ -44,10 +46,10 @@ class _Directory:
         return member_id if cells.is_id(member_id) and possible <= {member_id} else None
 
 
-def add_all(plan: Plan, found: list[rows.Mail], sessions: dict[str, Session], runs: dict[str, Run]) -> None:
-    directory = _Directory(sessions, runs)
+def add_all(plan: Plan, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
+    directory = _Directory(unit, sessions, runs)
     # Ids are integers, so the shorter one is the older.
-    in_order = sorted(found, key=lambda row: (len(row.id or ""), row.id or ""))
+    in_order = sorted(unit.mail, key=lambda row: (len(row.id or ""), row.id or ""))
     mailboxes: dict[tuple[str, str], Record] = {}
     for row, message in plan.readable(in_order, lambda row: (row, _read(row, directory))):
         run, member_id = runs[row.org_run_id], message["to_member_id"]

@@ -1,5 +1,7 @@
 """Planning workers that no root leads down to, with the Sessions below them and on any loop above."""
 
+from itertools import chain
+
 from . import findings, rows, sessions
 from .plans import Plan
 from .reports import Reason
@@ -13,17 +15,18 @@ def plan(unit: Unit, known: Known) -> Plan:
     """They have no Conversation that could arrive whole, so each comes or stays by itself."""
     result = Plan(None)
     new: list[rows.Session] = []
+    turns_of = sessions.turns_by_session(unit.turns)
     for row in unit.sessions:
         use = known.sessions.get(row.session_id)
         if use is None:
             new.append(row)
             continue
-        result.leave([row], _REASONS[use])
+        result.leave([row, *turns_of.pop(row.session_id, ())], _REASONS[use])
         if use is Use.OTHER:
             result.report(findings.ids_taken(None, [], [row.session_id]))
     ids = {row.session_id for row in unit.sessions} - {None}
     loops = all(row.parent_session_id in ids for row in unit.sessions)
-    tree = sessions.read(result, new, unit.turns)
+    tree = sessions.read(result, new, chain.from_iterable(turns_of.values()))
     for session in tree.values():
         result.leave(session.turns, Reason.ORPHANED)
         if session.row.is_worker:

@@ -21,18 +21,27 @@ class Session:
     session_id: str
     created_at: datetime
     turns: list[rows.Turn]
-    # The Runs that its Turns name. An unreadable Turn counts too: it is not imported, but it still speaks.
     evidence: set[Cell]
     # The Run that it is mapped to as a worker.
     run_id: str | None = None
     ambiguous: bool = False
 
 
+def turns_by_session(turns: Iterable[rows.Turn]) -> dict[Cell, list[rows.Turn]]:
+    grouped: defaultdict[Cell, list[rows.Turn]] = defaultdict(list)
+    for turn in turns:
+        grouped[turn.session_id].append(turn)
+    return grouped
+
+
+def evidence(turns: Iterable[rows.Turn]) -> set[Cell]:
+    """The Runs that the Turns name. An unreadable Turn counts too: it is not imported, but it still speaks."""
+    return {turn.org_run_id for turn in turns if turn.status not in NEVER_RAN}
+
+
 def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) -> dict[str, Session]:
     """The Sessions that can be imported, oldest first. The others are left behind, and their Turns too."""
-    turns_of: defaultdict[Cell, list[rows.Turn]] = defaultdict(list)
-    for turn in turns:
-        turns_of[turn.session_id].append(turn)
+    turns_of = turns_by_session(turns)
 
     def read_one(row: rows.Session) -> Session:
         session_id = cells.identifier(row.session_id, "session_id")
@@ -41,8 +50,7 @@ def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) 
         created_at = cells.time(row.created_at, "created_at")
         cells.time(row.updated_at, "updated_at")
         own = turns_of.pop(session_id, [])
-        evidence = {turn.org_run_id for turn in own if turn.status not in NEVER_RAN}
-        return Session(row, session_id, created_at, own, evidence)
+        return Session(row, session_id, created_at, own, evidence(own))
 
     sessions = plan.readable([row for row in found if _is_supported(plan, row)], read_one)
     for homeless in turns_of.values():

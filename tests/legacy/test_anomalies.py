@@ -180,6 +180,35 @@ async def test_a_contested_member_is_settled_when_every_rival_is(legacy, api, da
     await assert_settled(legacy, api, database_url, anomaly)
 
 
+LEFT_BEHIND = {
+    "unreadable": (lambda f, key: f.session(key, "root", "writer", created_at="today"), "UNREADABLE_ROW"),
+    "code session": (lambda f, key: f.code_session(key, "root", "writer"), "UNSUPPORTED_SESSION"),
+}
+
+
+@pytest.mark.parametrize(("add_rival", "kind"), LEFT_BEHIND.values(), ids=LEFT_BEHIND)
+@pytest.mark.parametrize("by_turn", [False, True])
+async def test_a_rival_that_is_left_behind_still_contests_its_member(
+    legacy, api, database_url, add_rival, kind, by_turn
+):
+    legacy.team("root", "r1", w="writer")
+    add_rival(legacy, "rival")
+    if by_turn:
+        legacy.run("r2", "root")
+        legacy.session("next", "root", "writer")
+        for session_id, run_id in [("w", "r1"), ("rival", "r1"), ("next", "r2")]:
+            legacy.turn(session_id, run_id)
+        legacy.turn("rival", "r2", "stale")
+    assert (await legacy.load(database_url)).open_anomalies == {"MEMBER_CONTESTED": 1, kind: 1}
+    assert await api.session("w", "role") == {"role": None}
+    (anomaly,) = [found for found in await anomalies(api) if found["kind"] == "MEMBER_CONTESTED"]
+    assert anomaly["explanation"].startswith(
+        'Several Sessions claim member "writer" of Run "r1": "w", besides 1 left behind. '
+    )
+    await follow(api, anomaly, "assignLegacySession", SESSION_ID="w")
+    assert [found["kind"] for found in await anomalies(api)] == [kind]
+
+
 async def test_duplicate_live_runs_hold_back_that_conversation_only(legacy, api, database_url):
     legacy.team("root", "it's", "paused", w="writer")
     legacy.run("newer", "root", "running", created_at=LATER, last_error="Old")

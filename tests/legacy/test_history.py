@@ -223,6 +223,34 @@ async def test_mail_keeps_its_text_sender_and_state(legacy, api, database_url):
     }
 
 
+async def test_mail_is_not_given_to_one_member_if_an_unreadable_one_has_the_same_agent(legacy, database_url):
+    legacy.team("root", "r1")
+    legacy.session("w", "root", "writer", "twin")
+    legacy.session("e", "root", "editor", "twin", created_at="today")
+    legacy.mail("r1", None, recipient_agent_id="twin")
+    assert left_behind(await legacy.load(database_url)) == {
+        ("agent_sessions", "UNREADABLE"): 1,
+        ("agent_inbox", "NO_RECIPIENT"): 1,
+    }
+
+
+async def test_a_turn_that_names_a_run_is_left_behind_for_its_sessions_sake(legacy, api, database_url):
+    legacy.team("root", "r1")
+    legacy.session("ordinary")
+    legacy.session("kept", "gone", "writer")
+    legacy.session("deleted", "gone", "editor")
+    for session_id in ("ordinary", "gone", "kept", "deleted"):
+        legacy.turn(session_id, "r1")
+
+    async def reasons():
+        found = left_behind(await legacy.load(database_url))
+        return {reason: count for (table, reason), count in found.items() if table == "session_turn_intents"}
+
+    assert await reasons() == {"SESSION_LEFT_BEHIND": 2, "ORPHANED": 2}
+    await api.do("deleteSession", sessionId="deleted")
+    assert await reasons() == {"SESSION_LEFT_BEHIND": 2, "ALREADY_IMPORTED": 1, "DELETED": 1}
+
+
 @pytest.mark.parametrize(
     ("status", "woken"), [("running", {"writer": ["Hello"]}), ("paused", {}), ("failed", {})]
 )
