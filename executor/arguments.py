@@ -24,7 +24,7 @@ _VALUE_BYTES = 250
 
 
 class Arguments:
-    __slots__ = ("_constants", "_field", "_node", "_variables", "is_mixed")
+    __slots__ = ("_constants", "_field", "_is_mixed", "_node", "_variables")
 
     def __init__(self, field: GraphQLField, node: FieldNode) -> None:
         self._field = field
@@ -32,7 +32,7 @@ class Arguments:
         self._constants: dict[str, Any] = {}
         self._variables: list[tuple[str, str, bool]] = []
         # Whether a literal has a variable inside, which leaves real work for each request.
-        self.is_mixed = False
+        self._is_mixed = False
         given = {argument.name.value: argument.value for argument in node.arguments or ()}
         for name, argument in field.args.items():
             python_name = argument.out_name or name
@@ -41,16 +41,17 @@ class Arguments:
                 value = coerce_default_value(argument)
             else:
                 value = Undefined if _has_variable(literal) else coerce_input_literal(literal, argument.type)
-                self.is_mixed |= value is Undefined
+                self._is_mixed |= value is Undefined
             if value is not Undefined:
                 self._constants[python_name] = value
             if isinstance(literal, VariableNode):
                 required = isinstance(argument.type, GraphQLNonNull)
                 self._variables.append((python_name, literal.name.value, required))
 
-    def values(self, variables: Variables) -> dict[str, Any]:
-        if self.is_mixed:
-            return self._coerce(variables)
+    def fill_in(self, variables: Variables) -> dict[str, Any] | None:
+        """The values, or None if it takes `coerce` to find them or to word their error."""
+        if self._is_mixed:
+            return None
         if not self._variables:
             return self._constants
         values = self._constants.copy()
@@ -59,17 +60,17 @@ class Arguments:
             if variable in coerced:
                 value = values[python_name] = coerced[variable]
                 if value is None and required:
-                    return self._coerce(variables)  # which words the error
+                    return None
         return values
+
+    def coerce(self, variables: Variables) -> dict[str, Any]:
+        return get_argument_values(self._field, self._node, variables.with_sources())
 
     def size(self) -> int:
         """Bytes of memory kept. A custom scalar may hold its own copy of a string."""
         parts = [part for given in self._node.arguments or () for part in _parts(given.value)]
         characters = sum(len(part.value) for part in parts if isinstance(part, StringValueNode))
         return _VALUE_BYTES * (2 + len(parts)) + 4 * characters
-
-    def _coerce(self, variables: Variables) -> dict[str, Any]:
-        return get_argument_values(self._field, self._node, variables.with_sources())
 
 
 def _parts(literal: ValueNode) -> Iterator[ValueNode]:

@@ -20,7 +20,7 @@ from graphql import (
     validate,
 )
 
-from . import errors
+from . import errors, sources
 from .limits import Limits
 
 # Memory kept for a token and the nodes made of it, measured with tracemalloc and rounded up.
@@ -69,13 +69,12 @@ def read(schema: GraphQLSchema, text: str, limits: Limits) -> Document:
     for node in tree.definitions:
         if isinstance(node, OperationDefinitionNode | FragmentDefinitionNode):
             survey.measure(node.selection_set, 0)
-    # Each error searches the text for its line.
+    # An error that names several nodes searches the text for their lines, without the source's index.
     most_errors = 20 if len(text) < 50_000 else 1
     rules = [NoFragmentCyclesRule] if survey.has_cycle else _RULES
     if problems := validate(schema, tree, rules, most_errors, allow_empty_selection_sets=False):
         raise errors.RequestError(map(_classify, problems))
-    # The text is kept once as the source, and once more in the values of its tokens.
-    size = _TOKEN_BYTES * _unlink_tokens(tree) + len(text) * (2 if text.isascii() else 8)
+    size = _TOKEN_BYTES * _unlink_tokens(tree) + sources.size(text)
     return Document(operations, fragments, tuple(survey.switches), size)
 
 
@@ -85,7 +84,7 @@ def _parse(text: str, limits: Limits) -> DocumentNode:
             f"The document is longer than {limits.characters:,} characters. Send long values as variables."
         )
     try:
-        return parse(text, max_tokens=limits.tokens)
+        return parse(sources.IndexedSource(text), max_tokens=limits.tokens)
     except GraphQLError as error:
         raise errors.RequestError([_classify(error)]) from None
     except RecursionError:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from graphql import GraphQLError
 
+MOST_LOCATIONS = 10
 _MESSAGE_CHARACTERS = 1_000
 
 
@@ -21,6 +22,7 @@ class RequestError(Exception):
         self.errors = list(errors)
         for error in self.errors:
             error.message = shorten(error.message)
+            error.locations = error.locations and error.locations[:MOST_LOCATIONS]
         super().__init__(self.errors[0].message)
 
 

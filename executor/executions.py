@@ -27,7 +27,7 @@ _Wave = list[tuple[Step, Objects, Awaitable[Any]]]
 
 
 class Execution(Completion):
-    __slots__ = ("_context", "_mixed", "_narrow", "_ordinary_calls", "_pause_at", "_root", "_variables")
+    __slots__ = ("_coerced", "_context", "_narrow", "_ordinary_calls", "_pause_at", "_root", "_variables")
 
     def __init__(self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any) -> None:
         Completion.__init__(self, plan, limits)
@@ -38,7 +38,7 @@ class Execution(Completion):
         self._root = root
         self._ordinary_calls = 0
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
-        self._mixed: dict[Arguments, dict[str, Any] | GraphQLError] = {}
+        self._coerced: dict[Arguments, dict[str, Any] | GraphQLError] = {}
 
     async def run(self) -> ExecutionResult:
         try:
@@ -121,10 +121,8 @@ class Execution(Completion):
         try:
             if step.arguments is None:
                 arguments = {}
-            elif step.arguments.is_mixed:
-                arguments = self._mixed_arguments(step.arguments)
-            else:
-                arguments = step.arguments.values(self._variables)
+            elif (arguments := step.arguments.fill_in(self._variables)) is None:
+                arguments = self._coerce(step.arguments)
             context = self._narrow(step.below) if step.below and self._narrow else self._context
             if step.is_root:
                 return step.resolve(context, **arguments)
@@ -155,14 +153,14 @@ class Execution(Completion):
         # Keys were charged in advance, so a job that adds no bytes must still count as work.
         self._pause_at += 8 * len(objects) + 64
 
-    def _mixed_arguments(self, arguments: Arguments) -> dict[str, Any]:
-        """Coerce a literal once, however many places its fragment is spread in."""
-        if arguments not in self._mixed:
+    def _coerce(self, arguments: Arguments) -> dict[str, Any]:
+        """Coerce or refuse them once, however many places their fragment is spread in."""
+        if arguments not in self._coerced:
             try:
-                self._mixed[arguments] = arguments.values(self._variables)
+                self._coerced[arguments] = arguments.coerce(self._variables)
             except GraphQLError as error:
-                self._mixed[arguments] = error
-        values = self._mixed[arguments]
+                self._coerced[arguments] = error
+        values = self._coerced[arguments]
         if isinstance(values, GraphQLError):
             raise values.with_traceback(None)
         return values

@@ -5,13 +5,12 @@ from typing import Any
 
 from graphql import GraphQLError, SourceLocation
 
-from .errors import shorten
+from .errors import MOST_LOCATIONS, shorten
 from .plans import Selection, Step
 from .shapes import LEAF, LIST, Shape
 
 # One outage fails every position of a column. Past this many, nested positions are nulled silently.
 _MOST_ERRORS = 1_000
-_MOST_LOCATIONS = 10
 
 _Path = tuple[str | int, ...]
 
@@ -61,7 +60,7 @@ class Failures:
 def locate(cause: Exception, step: Step, path: _Path) -> GraphQLError:
     error = GraphQLError(shorten(str(getattr(cause, "message", cause))), path=path, original_error=cause)
     # Given the nodes, GraphQLError would search the document for each line. The tokens know theirs.
-    error.nodes = (isinstance(cause, GraphQLError) and cause.nodes) or [*step.nodes[:_MOST_LOCATIONS]]
+    error.nodes = (isinstance(cause, GraphQLError) and cause.nodes) or [*step.nodes[:MOST_LOCATIONS]]
     tokens = [node.loc.start_token for node in error.nodes if node.loc]
     error.locations = [SourceLocation(token.line, token.column) for token in tokens]
     return error

@@ -36,7 +36,7 @@ class Bound:
             if not steps or fields.SOURCE not in steps[0].field.extensions:
                 raise GraphQLError("The operation selects nothing to subscribe to.")
             given = steps[0].arguments
-            arguments = given.values(self._variables) if given else {}
+            arguments = given.coerce(self._variables) if given else {}
         except GraphQLError as error:
             raise errors.RequestError([error]) from None
         events = steps[0].field.extensions[fields.SOURCE](context, **arguments)

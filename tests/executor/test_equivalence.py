@@ -7,7 +7,7 @@ from inspect import isawaitable
 import graphql
 import pytest
 
-from runroster.executor import Engine, Limits
+from runroster.executor import Engine, Limits, RequestError
 from support import documents
 from support.toy_schema import Context, schema
 
@@ -112,3 +112,12 @@ async def test_the_engine_strawberry_and_the_stock_executor_agree(text):
     for actual in (planned, through_strawberry):
         assert json.dumps(actual.data) == json.dumps(expected.data)
         assert described(actual) == described(expected)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r", "\r\n", "\n\r"])
+def test_errors_have_graphql_cores_lines_and_columns(newline):
+    text = newline.join(["{ one", "two # é\u2028", "", "  three }", ""])
+    with pytest.raises(RequestError) as refusal:
+        Engine(schema, Limits()).prepare(text)
+    expected = graphql.validate(CORE, graphql.parse(text))
+    assert [error.formatted for error in refusal.value.errors] == [error.formatted for error in expected]

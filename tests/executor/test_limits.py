@@ -1,8 +1,10 @@
 """Limits on documents, variables, answers and the cache."""
 
+import cProfile
 import gc
 import json
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 
@@ -116,11 +118,40 @@ def test_oversized_variables_are_refused(value):
         ("{ " + repeat("unknown#", 5000) + " }", None),
         ("query ($n: Int!) { book(number: $n) { id } }", {"n": "x" * MIB}),
         ("query ($ids: [ID!]) { echo(ids: $ids) }", {"ids": [None] * 40_000}),
+        ("{ book(" + "number: 1 " * 3000 + ") { id } }", None),
     ],
-    ids=["name", "literal", "many errors", "variable", "many bad items"],
+    ids=["name", "literal", "many errors", "variable", "many bad items", "many locations"],
 )
 def test_errors_stay_small(text, variables):
     assert len(json.dumps([error.formatted for error in refusal(text, variables)])) < 5_000
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("query ($v: Int = 1) { " + repeat("k#: author(number: $v) { id }", 50) + " }", None),
+        ("query ($v: Boolean = true) { " + repeat("k#: book { id @skip(if: $v) }", 50) + " }", None),
+        ("query ($v: [ID!]) { echo(ids: $v) }", [None] * 10),
+    ],
+    ids=["arguments", "switches", "variables"],
+)
+async def test_a_documents_lines_are_searched_once_for_all_its_errors(text, value):
+    async def calls(lines):
+        operation = Engine(schema, Limits()).prepare("\n" * lines + text)
+        with cProfile.Profile() as profile, suppress(RequestError):
+            await operation.bind({"v": value}).execute(Context(waits=False))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert await calls(5000) - await calls(0) < 3 * 5000
+
+
+async def test_an_argument_fails_once_however_often_its_fragment_is_spread():
+    spreads = repeat("k#: author(number: 1) { ...F }", 3)
+    text = f"query ($n: Int = 1) {{ {spreads} }} fragment F on Author {{ books(first: $n) {{ id }} }}"
+    result = await Engine(schema, Limits()).prepare(text).bind({"n": None}).execute(Context())
+    assert [error.path for error in result.errors] == [["k0", "books"], ["k1", "books"], ["k2", "books"]]
+    # The message quotes the variable's name, which may be half as long as the document.
+    assert len({id(error.original_error) for error in result.errors}) == 1
 
 
 async def test_the_object_limit_is_exact():
