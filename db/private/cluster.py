@@ -118,10 +118,13 @@ def _start(home: Home) -> None:
 def _initialise(home: Home, folder: Path) -> None:
     """Made aside and then renamed, so that an interrupted first start leaves no half-made cluster."""
     draft = home.path / "data.new"
-    shutil.rmtree(draft, ignore_errors=True)
-    with home.reachable() as (path, descriptors):
+    with home.open("initdb.lock") as lock, home.reachable() as (path, descriptors):
+        # initdb holds this too, because it goes on writing if the command that started it is killed.
+        locks.take(lock)
+        shutil.rmtree(draft, ignore_errors=True)
         options = [f"--username={USER}", "--auth=trust", "--encoding=UTF8", "--locale=C", "--data-checksums"]
-        result = home.account.run([folder / "initdb", *options, path / draft.name], pass_fds=descriptors)
+        command = [folder / "initdb", *options, path / draft.name]
+        result = home.account.run(command, pass_fds=[lock.fileno(), *descriptors])
     if result.returncode:
         raise _failure(home, "could not be created", result.stderr)
     with (draft / "postgresql.conf").open("a") as configuration:

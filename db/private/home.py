@@ -33,7 +33,7 @@ class Home:
 
     @classmethod
     def create(cls, data_dir: Path) -> Self:
-        path = data_dir.expanduser().resolve() / "postgres"
+        path = Path(os.path.realpath(os.path.expanduser(data_dir)), "postgres")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
         if (names := os.listdir(path)) and "users.lock" not in names:

@@ -6,8 +6,10 @@ input is `keeper.lock`, which tells them that it is alive.
 
 import os
 import signal
+import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from . import locks
@@ -52,8 +54,10 @@ def _serve(home: Home, programs: Path, unused: threading.Event) -> bool:
     while server.poll() is None:
         was_ready = was_ready or home.is_ready()
         if unused.wait(_POLL_SECONDS if was_ready else 0.005):
+            # Sent until it stops: a server that has only just started may still ignore it, as its user did.
             server.send_signal(signal.SIGINT)
-            server.wait()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(_POLL_SECONDS)
     return was_ready
 
 

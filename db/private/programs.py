@@ -34,7 +34,7 @@ def locate(major: int | None = None) -> Path:
     chosen = os.environ.get("RUNROSTER_POSTGRES_BIN")
     if not chosen:
         return _find(SERVER, major) or _install(major or INSTALLED_MAJOR)
-    folder = Path(chosen).expanduser().absolute()
+    folder = Path(os.path.expanduser(chosen)).absolute()
     if not _suits(_major(folder, SERVER), major):
         wanted = f"{major}, which this data folder needs" if major else f"{OLDEST_MAJOR} or newer"
         runner = ", that a user other than root can run" if is_root() else ""

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from runroster.db import connections, urls
 from runroster.db.errors import Code, Refusal
 from runroster.db.private import cluster, programs
+from runroster.db.private.home import Home
 from support.commands import postmaster_id, processes_of, until
 
 USER = """
@@ -138,6 +140,19 @@ def test_it_stops_when_its_last_user_is_killed(data_dir):
     assert until(lambda: processes_of(data_dir) == [])
 
 
+def test_a_keeper_whose_user_is_gone_stops_a_server_that_is_only_starting(data_dir):
+    Home(data_dir / "postgres").make_socket_folder()
+    # A shell makes a command in the background ignore SIGINT, and its children inherit that.
+    command = ["sh", "-c", '"$0" -P -m runroster.db.private.keeper "$1" & wait', sys.executable, data_dir]
+    subprocess.run(command, env=os.environ | {"RUNROSTER_POSTGRES_BIN": str(programs.locate())}, check=True)
+    try:
+        assert until(lambda: processes_of(data_dir) == [], seconds=20)
+    finally:
+        for process in processes_of(data_dir):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+
 @pytest.mark.parametrize("everything", [False, True], ids=["keeper", "keeper and server"])
 def test_the_next_user_recovers_from_a_killed_keeper(data_dir, everything):
     with cluster.running(data_dir) as url:
@@ -157,6 +172,20 @@ def test_an_interrupted_first_start_is_done_again(tmp_path):
     (tmp_path / "postgres/users.lock").touch()
     with cluster.running(tmp_path) as url:
         assert ask(url, "SELECT 1") == [1]
+
+
+def test_the_initdb_of_a_killed_first_user_does_not_disturb_the_next(tmp_path):
+    with user_of(tmp_path) as user:
+        until((tmp_path / "postgres/data.new/global/pg_control").exists)
+        user.kill()
+    with cluster.running(tmp_path) as url:
+        assert ask(url, "SELECT 1") == [1]
+    assert processes_of(tmp_path) == []
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_folders_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Home.create(Path("~no such user")).path == tmp_path / "~no such user/postgres"
 
 
 def test_a_server_that_cannot_start_says_why(data_dir):
