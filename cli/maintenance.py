@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,8 +23,12 @@ def migrate() -> None:
 
 def backup(file: Path, replace: bool) -> None:
     """The database is not migrated first: a backup is what one takes before an upgrade."""
-    target = file.expanduser().resolve()
+    target = _resolve(file)
     _check_target(target, replace)
+    # Unwinding stops pg_dump and removes the draft.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda *_: sys.exit("Aborted!"))
     # Readable by its owner alone, and under its real name only once it is whole.
     with (
         tempfile.TemporaryDirectory(prefix=".runroster-", dir=target.parent) as folder,
@@ -46,10 +52,15 @@ def _check_target(target: Path, replace: bool) -> None:
 
 
 def restore(file: Path, replace: bool) -> None:
-    source = file.expanduser().resolve()
+    source = _resolve(file)
     if not source.is_file():
         raise Refusal(Code.NOT_FOUND, f"There is no file {file}.")
     with unmigrated_url() as url:
         backups.restore(url, source, replace=replace)
         asyncio.run(runner.migrate(url))
     click.echo(f"Restored {plain(str(file))}.")
+
+
+def _resolve(file: Path) -> Path:
+    """Path's own methods raise RuntimeError for a name such as `~old.dump`, and for a loop of links."""
+    return Path(os.path.realpath(os.path.expanduser(file)))

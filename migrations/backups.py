@@ -28,8 +28,9 @@ SELECT relnamespace::regnamespace::text AS schema, ARRAY(
 ) AS others
 FROM pg_class ours WHERE oid = to_regclass('{VERSION_TABLE}')
 """
-# A line of `pg_restore --list`. That of an index does not name its table, but a backup has no other tables.
-_OUR_ENTRY = re.compile(rf"\d+; \d+ \d+ (INDEX |[A-Z ]+ .+ {_PREFIX})")
+# A line of `pg_restore --list`: a kind, a schema or "-", a name and an owner.
+# That of an index does not name its table, but a backup has no other tables.
+_OUR_ENTRY = re.compile(rf"\d+; \d+ \d+ (INDEX |[A-Z ]+ (?![A-Z ]*- ).+ {_PREFIX}.* )")
 
 # The tables are locked before they are looked into, so no write can slip in and be dropped unseen.
 _CLEAR = f"""

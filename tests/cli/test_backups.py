@@ -7,9 +7,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import psutil
 import pytest
 
 from runroster.db import connections
+from support import poolers
 from support.commands import Commands, until
 
 WRITE = """mutation($run: String!, $worker: String!) {
@@ -134,6 +136,41 @@ def test_a_failed_backup_leaves_no_file(empty_database_url, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+async def test_a_terminated_backup_leaves_no_file_and_no_process(runroster, database_url, tmp_path):
+    holder = await connections.connect(database_url)
+    try:
+        await holder.execute("BEGIN; LOCK TABLE agent_org_tokens")
+        with runroster.start("backup", tmp_path / "file") as command:
+            while not await holder.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"):
+                assert command.poll() is None
+                await asyncio.sleep(0.02)
+            [dump] = psutil.Process(command.pid).children()
+            command.terminate()
+        assert (command.returncode, dump.is_running(), list(tmp_path.iterdir())) == (1, False, [])
+    finally:
+        await holder.close()
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_files_name(runroster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runroster.output("backup", "~old.dump")
+    assert runroster.output("restore", "~old.dump") == "Restored ~old.dump.\n"
+    assert list(tmp_path.iterdir()) == [tmp_path / "~old.dump"]
+
+
+def test_neither_a_backup_nor_a_restore_goes_through_pgbouncer(runroster, database_url, backup):
+    with poolers.running(database_url) as url:
+        pooled = Commands(database_url=url)
+        refusals = {
+            pooled.failure("backup", backup.with_name("pooled")),
+            pooled.failure("restore", backup, "--replace"),
+        }
+    assert refusals == {
+        "Backups cannot go through a pooler. Set RUNROSTER_DATABASE_URL to PostgreSQL itself."
+    }
+    assert (list(backup.parent.iterdir()), token_names(runroster)) == ([backup], ["old", "new"])
+
+
 def test_restore_overwrites_data_only_when_asked(runroster, backup):
     assert runroster.failure("restore", backup) == (
         "Nothing was restored: the database already holds Conversations or tokens. Pass --replace to discard them."
@@ -179,3 +216,16 @@ def test_another_applications_tables_are_neither_backed_up_nor_restored(runroste
     sql(database_url, 'INSERT INTO "Their *orders" (n) VALUES (1)')
     runroster.output("restore", tmp_path / "backup", "--replace")
     assert sql(database_url, 'SELECT n + theirs() FROM "Their *orders"') == 8
+
+
+def test_an_object_is_not_runrosters_for_the_name_of_its_owner_or_schema(empty_database_url, tmp_path):
+    url, runroster = empty_database_url, Commands(database_url=empty_database_url)
+    sql(url, "CREATE ROLE agent_org_app")
+    sql(url, "CREATE SCHEMA agent_org_data")
+    sql(url, f"ALTER DATABASE {sql(url, 'SELECT current_database()')} SET search_path = agent_org_data")
+    sql(url, "CREATE FUNCTION theirs() RETURNS int RETURN 7")
+    sql(url, "ALTER FUNCTION theirs OWNER TO agent_org_app")
+    runroster.output("token", "create", "old", "--role", "reader")
+    runroster.output("backup", tmp_path / "backup")
+    runroster.output("restore", tmp_path / "backup", "--replace")
+    assert (token_names(runroster), sql(url, "SELECT theirs()")) == (["old"], 7)
