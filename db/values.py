@@ -13,7 +13,10 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def identifier(value: str, field: str) -> str:
-    if len(value) > MAX_ID_BYTES // 4 and len(value.encode(errors="replace")) > MAX_ID_BYTES:
+    if (
+        len(value) > MAX_ID_BYTES // 4
+        and len(value[: MAX_ID_BYTES + 1].encode(errors="replace")) > MAX_ID_BYTES
+    ):
         raise too_large(field, f"{MAX_ID_BYTES} bytes of UTF-8")
     if not value:
         raise invalid(field, "must not be empty")

@@ -12,6 +12,9 @@ from ..db.listings import Listing
 from ..db.statements import Row
 from . import global_ids
 
+# More than any real cursor. One argument is decoded for each parent.
+_MAX_LENGTH = 2000
+
 
 def encode(listing: Listing, parent: str, rows: Sequence[Row]) -> list[str]:
     """A listing is ordered by one number, or by a time and then an id."""
@@ -26,7 +29,7 @@ def encode(listing: Listing, parent: str, rows: Sequence[Row]) -> list[str]:
 def decode(listing: Listing, parent: str, cursor: str, field: str) -> tuple[Any, ...]:
     """The values of the listing's order columns."""
     try:
-        position = _position(listing, *cursor.split(".", 3)[1:])
+        position = _position(listing, *cursor[:_MAX_LENGTH].split(".", 3)[1:])
         row = {column.name: value for column, value in zip(listing.order, position, strict=True)}
         if encode(listing, parent, [row]) == [cursor]:
             return position

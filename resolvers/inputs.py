@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from graphql import Undefined
 
 from ..db import json_text
-from ..db.errors import invalid, too_large
+from ..db.errors import Refusal, invalid, too_large
 from ..db.values import identifier, storable
 from . import limits
 
@@ -40,6 +41,36 @@ def _camel_case(name: str) -> str:
     return first + "".join(map(str.capitalize, others))
 
 
+def _oversized(field: str) -> Refusal:
+    return too_large(field, f"{limits.MAX_METADATA_BYTES >> 10} KiB of JSON")
+
+
+def _measure(metadata: dict[str, Any], field: str) -> None:
+    """Refuse what is not safe to encode. A literal may name one large variable thousands of times."""
+    level: list[Any] = [metadata]
+    # Less than the length of its JSON.
+    size = 0
+    for _ in range(limits.MAX_METADATA_DEPTH):
+        parents, level = level, []
+        for parent in parents:
+            for item in chain(parent, parent.values()) if isinstance(parent, dict) else parent:
+                if type(item) in (dict, list):
+                    level.append(item)
+                # graphql-core reads these two from a literal as Undefined and NaN.
+                elif item is Undefined or item != item:
+                    raise invalid(
+                        field, "holds a variable that was not given, or an integer of over 4,300 digits"
+                    )
+                else:
+                    size += len(str(item))
+                size += 1
+                if size > limits.MAX_METADATA_BYTES:
+                    raise _oversized(field)
+        if not level:
+            return
+    raise too_large(field, f"{limits.MAX_METADATA_DEPTH} levels of nesting")
+
+
 class _Checker:
     """Checks one mutation's input, and weighs it: a variable that is used many times weighs that many times."""
 
@@ -70,26 +101,7 @@ class _Checker:
     def metadata(self, value: Any, field: str) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise invalid(field, "must be a JSON object")
-        oversized = too_large(field, f"{limits.MAX_METADATA_BYTES >> 10} KiB of JSON")
-        level: list[Any] = [value]
-        values = depth = 0
-        # Measured a level at a time before anything recurses into it.
-        while level:
-            values += sum(map(len, level))
-            depth += 1
-            if values > limits.MAX_METADATA_BYTES:
-                raise oversized
-            if depth > limits.MAX_METADATA_DEPTH:
-                raise too_large(field, f"{limits.MAX_METADATA_DEPTH} levels of nesting")
-            inner = [
-                item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent)
-            ]
-            # graphql-core reads these two from a literal as Undefined and NaN.
-            if any(item is Undefined or item != item for item in inner):
-                raise invalid(
-                    field, "holds a variable that was not given, or an integer of over 4,300 digits"
-                )
-            level = [item for item in inner if type(item) in (dict, list)]
+        _measure(value, field)
         try:
             text = json_text.encode(value)
         except UnicodeEncodeError:
@@ -100,7 +112,7 @@ class _Checker:
             text = json_text.encode(value)
         size = len(text)
         if size > limits.MAX_METADATA_BYTES:
-            raise oversized
+            raise _oversized(field)
         self._weigh(size)
         return value
 

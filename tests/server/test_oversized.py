@@ -35,11 +35,17 @@ def in_conversation(selection):
     return body(f'{{ conversation(conversationId: "c") {{ {selection} }} }}')
 
 
+def repeated(value):
+    given = f'conversationId: "c", metadata: {{a: [{"$v " * 3000}]}}'
+    return body(f"mutation($v: JSON) {{ updateConversation(input: {{{given}}}) {{ changed }} }}", v=value)
+
+
 def oversized():
     """Each input's name, its body and the code of its refusal."""
     many = "query($ids: [String!]!) { sessions(sessionIds: $ids) { id } }"
     pause = 'pauseRun(input: {runId: "r0"}) { changed }'
     wide = aliases(6, "latestRun { conversation { NEXT } }")
+    by_id = aliases(800, "run(runId: $v) { id }")
     over = {
         "a huge body": " " * 50_000_000,
         "a deeply nested body": '{"variables": ' + "[" * 2_000_000,
@@ -57,11 +63,17 @@ def oversized():
         "a flood of mutations": body(f"mutation {{ {aliases(limits.MAX_MUTATIONS + 1, pause)} }}"),
         "nested pages": in_conversation(PAGE % PAGE % PAGE % PAGE % "id"),
         "100 Runs of maximal text": in_conversation("runs(first: 100) { nodes { goal endReason } }"),
+        "a long text named many times in metadata": repeated("x" * 1_000_000),
+        "a long key named many times in metadata": repeated({"x" * 1_000_000: 1}),
+        "a long list named many times in metadata": repeated([1] * 500_000),
+        "a long id under many aliases": body(f"query($v: String!) {{ {by_id} }}", v="é" * 600_000),
     }
     cycle = "{ ...A } fragment A on Query { ...B } fragment B on Query { ...A }"
+    paged = "query($v: String) { runs(first: 100) { nodes { turns(after: $v) { nodes { id } } } } }"
     return [
         *((name, content, "LIMIT_EXCEEDED") for name, content in over.items()),
         ("a fragment cycle", body(cycle), "INVALID_INPUT"),
+        ("a long cursor for many parents", body(paged, v="." * 3 + "x" * 4_000_000), "INVALID_CURSOR"),
         ("an endless number", '{"query": "{ __typename }", "n": ' + "9" * 4_000_000 + "}", "INVALID_INPUT"),
     ]
 
