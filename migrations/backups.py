@@ -16,7 +16,7 @@ from ..db import connections
 from ..db.database import Database
 from ..db.errors import Code, Refusal
 from ..db.private import programs
-from .runner import REVISIONS, VERSION_TABLE
+from .runner import REVISIONS, VERSION_TABLE, check_server
 
 _PREFIX = "agent_org_"
 # Quoted, a name is no pattern to pg_dump.
@@ -163,6 +163,7 @@ async def _survey(url: str) -> _Server:
             raise Refusal(Code.INVALID_INPUT, message)
 
         async def look(connection: asyncpg.Connection) -> _Server:
+            check_server(connection)
             return _Server(connection.get_server_version().major, await connection.fetchrow(_SURVEY))
 
         return await database.transaction(look)

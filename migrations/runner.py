@@ -49,7 +49,7 @@ async def migrate(url: str) -> bool:
 async def _is_current(url: str) -> bool:
     connection = await connections.connect(url, statement_cache_size=0)
     try:
-        _check_server(connection)
+        check_server(connection)
         revision = await connection.fetchval(f"SELECT version_num FROM {VERSION_TABLE}")
     except asyncpg.UndefinedTableError:
         return False
@@ -66,7 +66,7 @@ async def _is_current(url: str) -> bool:
     return revision == REVISIONS[-1]
 
 
-def _check_server(connection: asyncpg.Connection) -> None:
+def check_server(connection: asyncpg.Connection) -> None:
     major, encoding = connection.get_server_version().major, connection.get_settings().server_encoding
     if major < OLDEST_POSTGRES:
         raise Refusal(

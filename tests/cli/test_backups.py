@@ -6,11 +6,13 @@ import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from urllib.parse import quote, urlencode
+from uuid import uuid4
 
 import psutil
 import pytest
 
-from runroster.db import connections
+from runroster.db import connections, urls
 from support import poolers
 from support.commands import Commands, until
 
@@ -169,6 +171,18 @@ def test_neither_a_backup_nor_a_restore_goes_through_pgbouncer(runroster, databa
         "Backups cannot go through a pooler. Set RUNROSTER_DATABASE_URL to PostgreSQL itself."
     }
     assert (list(backup.parent.iterdir()), token_names(runroster)) == ([backup], ["old", "new"])
+
+
+def test_a_database_in_another_encoding_gets_no_restore(database_url, backup):
+    name = f"latin_{uuid4().hex}"
+    sql(database_url, f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    url = f"postgresql://?{urlencode(urls.parse(database_url) | {'dbname': name}, quote_via=quote)}"
+    try:
+        refusal = Commands(database_url=url).failure("restore", backup)
+        assert refusal == "The database's encoding is LATIN1. Create one with ENCODING 'UTF8'."
+        assert sql(url, "SELECT to_regclass('agent_org_runs')") is None
+    finally:
+        sql(database_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def test_restore_overwrites_data_only_when_asked(runroster, backup):
