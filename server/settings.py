@@ -71,5 +71,5 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "max_socket_operations": _number,
     "drain_seconds": partial(_number, least=0),
     "log_level": _log_level,
-    "graphiql_dir": lambda text: Path(text).expanduser(),
+    "graphiql_dir": lambda text: Path(os.path.expanduser(text)),
 }
