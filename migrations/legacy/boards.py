@@ -1,6 +1,7 @@
 """The task boards of a Conversation's Runs, and the approvals that rest on them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -29,11 +30,9 @@ def add_all(plan: Plan, tasks: list[rows.Task], approvals: list[rows.Approval], 
     boards: defaultdict[str, list[rows.Task]] = defaultdict(list)
     for row in tasks:
         boards[row.org_run_id].append(row)
+    open_tasks: set[tuple[Cell, ...]] = set()
     for board in boards.values():
-        _add_board(plan, board)
-    open_tasks = {
-        (t["run_id"], t["task_id"]) for t in plan.records[tables.tasks] if t["status"] != "COMPLETED"
-    }
+        open_tasks.update(row.key for row in _add_board(plan, board) if row.status != "completed")
     for row, record in _in_order(plan.readable(approvals, lambda row: (row, _read_approval(row)))):
         # Approving completes the linked task, which therefore has to be there and open.
         decidable = record["status"] == "PENDING" and runs[row.org_run_id].is_live
@@ -45,14 +44,15 @@ def add_all(plan: Plan, tasks: list[rows.Task], approvals: list[rows.Approval], 
         plan.add(tables.approvals, record, row)
 
 
-def _in_order(read: list[Any]) -> list[Any]:
+def _in_order(read: Iterable[Any]) -> list[Any]:
     """Items that start with a row and its record, oldest first."""
     return sorted(
         read, key=lambda item: (item[1]["created_at"], cells.nanoseconds(item[0].created_at), item[0].key)
     )
 
 
-def _add_board(plan: Plan, board: list[rows.Task]) -> None:
+def _add_board(plan: Plan, board: list[rows.Task]) -> list[rows.Task]:
+    """Returns the rows that are imported."""
     tasks: dict[str, _Task] = {task.row.id: task for task in _in_order(plan.readable(board, _read_task))}
     # An old row may record a dependency only on the blocker's side.
     for row in board:
@@ -70,6 +70,7 @@ def _add_board(plan: Plan, board: list[rows.Task]) -> None:
         task.record["blocked_by"] = [blocker for blocker in named if blocker in tasks]
         task.record["metadata"] = cells.metadata(metadata=task.metadata, droppedBlockers=dropped or None)
         plan.add(tables.tasks, task.record, task.row)
+    return [task.row for task in tasks.values()]
 
 
 def _on_cycles(blockers: dict[str, list[str]]) -> list[str]:

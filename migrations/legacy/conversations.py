@@ -37,7 +37,7 @@ def _look_for_obstacles(plan: Plan, unit: Unit, root: rows.Session, known: Known
     if root.origin == rows.SESSIONS:
         sessions.read(plan, [root], ())
     else:
-        plan.readable([root], lambda row: cells.identifier(row.session_id, "session_id"))
+        list(plan.readable([root], lambda row: cells.identifier(row.session_id, "session_id")))
     if root.is_worker:
         plan.report(findings.root_is_worker(root))
     run_ids = [run.id for run in unit.runs if run.id in known.run_ids]

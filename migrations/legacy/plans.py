@@ -1,7 +1,7 @@
 """What importing one unit would write, and what it would report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import Table
@@ -14,19 +14,24 @@ from .rows import Cell, Row
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
-# A row of one of our tables. All the records of a table have the same keys.
+# A row of one of our tables. All the records of a table have the same keys, in the same order.
 Record: TypeAlias = dict[str, Any]
 
 
 class Plan:
     def __init__(self, root: Cell) -> None:
         self.root = root
-        self.records: defaultdict[Table, list[Record]] = defaultdict(list)
+        self.columns: dict[Table, list[str]] = {}
+        # Only the values, since a dict takes three times the memory of a tuple.
+        self.values: defaultdict[Table, list[tuple[Any, ...]]] = defaultdict(list)
+        self.session_ids: list[str] = []
         self.findings: dict[str, Finding] = {}
         self.tally = Tally()
 
     def add(self, table: Table, record: Record, source: Row | None = None) -> None:
-        self.records[table].append(record)
+        if table not in self.columns:
+            self.columns[table] = list(record)
+        self.values[table].append(tuple(record.values()))
         for name in source.tables if source else ():
             self.tally.imported[name] += 1
 
@@ -45,17 +50,19 @@ class Plan:
         self.report(findings.unreadable(self.root, row, why))
         self.leave([row], Reason.UNREADABLE)
 
-    def readable(self, rows: Iterable[R], read: Callable[[R], T]) -> list[T]:
+    def readable(self, rows: Iterable[R], read: Callable[[R], T]) -> Iterator[T]:
         """What `read` makes of each row. The rows that it cannot read are reported and left behind."""
-        results: dict[tuple[Cell, ...], T] = {}
+        keys: set[tuple[Cell, ...]] = set()
         for row in rows:
             try:
-                if (key := row.key) in results:
+                if (key := row.key) in keys:
                     raise Unreadable("another row has the same id")
-                results[key] = read(row)
+                result = read(row)
             except Unreadable as error:
                 self.reject(row, str(error))
-        return list(results.values())
+            else:
+                keys.add(key)
+                yield result
 
 
 def nothing(root: Cell, rows: Iterable[Row], reason: Reason, *found: Finding) -> Plan:

@@ -1,17 +1,21 @@
 """A Conversation's Runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 from ...db import locks, tables
 from ...db.values import storable
 from . import cells, rosters, rows
 from .plans import Plan
 from .reports import Adjustment
+from .rows import Cell
 
 STATUSES = cells.statuses("starting running paused completed failed cancelled abandoned")
 _POLICIES = ("COORDINATOR", "USER", "AUTOMATIC")
+_Team: TypeAlias = tuple[Any, rosters.Roster | None]
 
 
 @dataclass
@@ -34,12 +38,17 @@ class Run:
 
 def read(plan: Plan, found: list[rows.Run]) -> list[Run]:
     """In the order of their numbers."""
-    runs = plan.readable(found, _read)
+    # Most Runs of a Conversation have the same team, and so can share one parsed snapshot.
+    runs = plan.readable(found, partial(_read, team=cache(_team)))
     return sorted(runs, key=lambda run: (run.created_at, cells.nanoseconds(run.row.created_at), run.run_id))
 
 
-def _read(row: rows.Run) -> Run:
-    snapshot = cells.document(row.org_snapshot_json)
+def _team(cell: Cell) -> _Team:
+    snapshot = cells.document(cell)
+    return snapshot, rosters.read(snapshot)
+
+
+def _read(row: rows.Run, team: Callable[[Cell], _Team]) -> Run:
     return Run(
         row,
         cells.identifier(row.id, "id"),
@@ -47,8 +56,7 @@ def _read(row: rows.Run) -> Run:
         cells.time(row.created_at, "created_at"),
         cells.time(row.updated_at, "updated_at"),
         cells.optional_time(row.completed_at, "completed_at"),
-        snapshot,
-        rosters.read(snapshot),
+        *team(row.org_snapshot_json),
     )
 
 

@@ -52,7 +52,7 @@ def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) 
         own = turns_of.pop(session_id, [])
         return Session(row, session_id, created_at, own, evidence(own))
 
-    sessions = plan.readable([row for row in found if _is_supported(plan, row)], read_one)
+    sessions = list(plan.readable((row for row in found if _is_supported(plan, row)), read_one))
     for homeless in turns_of.values():
         plan.leave(homeless, Reason.SESSION_LEFT_BEHIND)
     sessions.sort(key=lambda session: (session.created_at, session.session_id))
@@ -69,6 +69,7 @@ def _is_supported(plan: Plan, row: rows.Session) -> bool:
 
 
 def add_all(plan: Plan, sessions: dict[str, Session]) -> None:
+    plan.session_ids += sessions
     for session in sessions.values():
         row = session.row
         role = "COORDINATOR" if row.is_root else session.run_id and "WORKER"

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from enum import Enum
-from operator import itemgetter
+from itertools import chain
 from typing import Any, NamedTuple
 
 import asyncpg
@@ -142,10 +142,11 @@ class Store:
 
     async def write(self, plans: list[Plan]) -> None:
         for table in () if self._dry_run else TABLES:
-            if records := [record for plan in plans for record in plan.records[table]]:
-                columns = list(records[0])
+            if writers := [plan for plan in plans if table in plan.columns]:
                 await self._connection.copy_records_to_table(
-                    table.name, columns=columns, records=map(itemgetter(*columns), records)
+                    table.name,
+                    columns=writers[0].columns[table],
+                    records=chain.from_iterable(plan.values[table] for plan in writers),
                 )
                 self._written.add(table.name)
 
@@ -156,7 +157,7 @@ class Store:
         stored = await self._fetch(
             anomalies.ABOUT, anomaly_ids=list(found), conversation_ids=_roots(units), session_ids=orphans
         )
-        arrived = {record["session_id"] for plan in plans for record in plan.records[tables.sessions]}
+        arrived = {session_id for plan in plans for session_id in plan.session_ids}
         still_open: dict[str, Finding] = {}
         settled: list[str] = []
         for *fields, resolved in stored:

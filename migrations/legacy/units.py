@@ -141,24 +141,25 @@ class Units:
         # Every unit has a Session, so the first stream leads.
         while heads[0] is not None:
             unit = heads[0][0]
-            found: list[list[tuple[Any, ...]]] = []
-            for n, head in enumerate(heads):
+            found: list[list[Any]] = []
+            # Ids, statuses and snapshots repeat from row to row, and each is kept once.
+            shared: dict[Cell, Cell] = {}
+            for n, (kind, head) in enumerate(zip(_STREAMS, heads, strict=True)):
                 if head is not None and head[0] == unit:
-                    found.append([row[1:] for row in head[1]])
+                    found.append([kind._make(map(shared.setdefault, row[1:], row[1:])) for row in head[1]])
                     heads[n] = next(streams[n], None)
                 else:
                     found.append([])
+            shared.clear()
             yield _unit(found)
 
 
-def _unit(found: list[list[tuple[Any, ...]]]) -> Unit:
+def _unit(found: list[list[Any]]) -> Unit:
     digest, size = sha256(), 0
     # Sorted, since a VACUUM may reorder rows that have not changed.
-    for spelt in sorted(map(ascii, chain.from_iterable(found))):
+    for spelt in sorted(map(ascii, map(tuple, chain.from_iterable(found)))):
         digest.update(spelt.encode())
         size += len(spelt)
-    sessions, runs, turns, mail, tasks, approvals = (
-        list(map(kind._make, cells)) for kind, cells in zip(_STREAMS, found, strict=True)
-    )
+    sessions, runs, turns, mail, tasks, approvals = found
     root = next((session for session in sessions if session.is_root), None)
     return Unit(sessions, runs, turns, mail, tasks, approvals, root, digest.digest(), size)
