@@ -1,5 +1,6 @@
 """`runroster import` and `runroster anomalies`. Each imports its code only when it runs."""
 
+import os
 from pathlib import Path
 
 import click
@@ -33,7 +34,7 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
 
     with (
         legacy_reports.progress_bar() as progress,
-        importer.read(file.expanduser(), keep_live) as job,
+        importer.read(Path(os.path.expanduser(file)), keep_live) as job,
         unmigrated_url() if dry_run else database_url() as url,
     ):
         report = asyncio.run(job.run(url, dry_run, progress))

@@ -49,21 +49,27 @@ async def migrate(url: str) -> bool:
 async def _is_current(url: str) -> bool:
     connection = await connections.connect(url, statement_cache_size=0)
     try:
-        check_server(connection)
-        revision = await connection.fetchval(f"SELECT version_num FROM {VERSION_TABLE}")
-    except asyncpg.UndefinedTableError:
-        return False
-    except asyncpg.PostgresError as error:
-        raise Refusal(Code.UNAVAILABLE, f"The database's revision could not be read: {error}") from error
+        return await revision_of(connection) == REVISIONS[-1]
     finally:
         await connection.close()
+
+
+async def revision_of(connection: asyncpg.Connection) -> str | None:
+    """None before the first migration. A database that this Runroster cannot use is refused."""
+    check_server(connection)
+    try:
+        revision = await connection.fetchval(f"SELECT version_num FROM {VERSION_TABLE}")
+    except asyncpg.UndefinedTableError:
+        return None
+    except asyncpg.PostgresError as error:
+        raise Refusal(Code.UNAVAILABLE, f"The database's revision could not be read: {error}") from error
     if revision is not None and revision not in REVISIONS:
         raise Refusal(
             Code.INVALID_INPUT,
             f"The database is at revision {revision}, which is newer than this Runroster ({REVISIONS[-1]}). "
             "Upgrade Runroster.",
         )
-    return revision == REVISIONS[-1]
+    return revision
 
 
 def check_server(connection: asyncpg.Connection) -> None:

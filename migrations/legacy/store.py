@@ -99,11 +99,8 @@ def _roots(units: list[Unit]) -> list[str]:
 
 
 async def has_tables(connection: asyncpg.Connection) -> bool:
-    """For a dry run, which migrates nothing and cannot read the tables of another revision."""
-    try:
-        revision = await connection.fetchval(f"SELECT version_num FROM {runner.VERSION_TABLE}")
-    except asyncpg.UndefinedTableError:
-        return False
+    """For a dry run, which migrates nothing and cannot read the tables of an older revision."""
+    revision = await runner.revision_of(connection)
     if revision not in (None, runner.REVISIONS[-1]):
         raise Refusal(
             Code.INVALID_INPUT,

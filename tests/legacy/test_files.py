@@ -219,13 +219,18 @@ async def test_a_dry_run_leaves_an_empty_database_empty(legacy, empty_database_u
     assert finish(runroster.start("import", legacy.path)) == (3, report, "")
 
 
-@pytest.mark.parametrize("revision", ["0000", "9999"])
-async def test_a_dry_run_refuses_a_database_at_another_revision(legacy, runroster, sql, revision):
-    await sql.execute(f"UPDATE {runner.VERSION_TABLE} SET version_num = $1", revision)
-    assert runroster.failure("import", legacy.save(), "--dry-run") == (
-        f"The database is at revision {revision}, not {runner.REVISIONS[-1]}, and a dry run does not migrate it. "
-        "Run `runroster migrate` first."
-    )
+async def test_a_dry_run_refuses_a_database_at_another_revision(
+    legacy, runroster, sql, database_url, monkeypatch
+):
+    await sql.execute(f"UPDATE {runner.VERSION_TABLE} SET version_num = '9999'")
+    assert runroster.failure("import", legacy.save(), "--dry-run").endswith("Upgrade Runroster.")
+    monkeypatch.setattr(runner, "REVISIONS", ["9999", "10000"])
+    with pytest.raises(Refusal, match="at revision 9999, not 10000, and a dry run does not migrate it"):
+        await legacy.load(database_url, dry_run=True)
+
+
+def test_a_missing_file_whose_name_starts_with_a_tilde_is_named(runroster):
+    assert "~old.db" in runroster.failure("import", "~old.db")
 
 
 def test_the_exit_status_follows_the_open_anomalies(legacy, runroster):
