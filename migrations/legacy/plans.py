@@ -14,7 +14,7 @@ from .rows import Cell, Row
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
-# A row of one of our tables. All the records of a table have the same keys, in the same order.
+# A row of one of our tables. All the records of a table have the same keys.
 Record: TypeAlias = dict[str, Any]
 
 
@@ -31,7 +31,7 @@ class Plan:
     def add(self, table: Table, record: Record, source: Row | None = None) -> None:
         if table not in self.columns:
             self.columns[table] = list(record)
-        self.values[table].append(tuple(record.values()))
+        self.values[table].append(tuple(map(record.__getitem__, self.columns[table])))
         for name in source.tables if source else ():
             self.tally.imported[name] += 1
 
