@@ -23,9 +23,8 @@ class Lookup:
     """
 
     missing: Any = None
-    # A few hundred rows. With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL
-    # for them, while with tiny ones the cost of a statement is not shared.
-    keys_per_batch = 400
+    # A few hundred rows, which is enough to share the cost of a statement.
+    keys_per_batch = 300
     # Columns that are never left out.
     essential: frozenset[str] = frozenset()
 
@@ -63,7 +62,7 @@ class ListLookup(Lookup):
     """A list of rows for each key, in the query's own order, which a lateral join keeps."""
 
     missing = ()
-    keys_per_batch = 100
+    keys_per_batch = 60
 
     def _bound(self, query: Selection) -> Selection:
         return query

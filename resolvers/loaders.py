@@ -14,6 +14,10 @@ from ..db.database import Database
 from ..db.errors import Refusal
 from ..db.lookups import Lookup
 
+# With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL for them. Once it has
+# batches to work on, larger ones cost less for each key.
+MOST_GROWTH = 3
+
 Keys = Sequence[Any]
 # A column of keys, and the columns of their rows that the caller will not read.
 Load = tuple[Keys, frozenset[str]]
@@ -24,14 +28,15 @@ class ColumnLoader(DataLoader[Load, Any]):
         super().__init__(cache=False)
         self._database = database
         self._lookup = lookup
-        self._queued_keys = 0
+        self._queued_keys = self._running = 0
 
     def do_resolve_reject(self, key: Load, future: asyncio.Future[Any]) -> None:
         """Queue a column. aiodataloader's own cap counts columns, and it spends a task on each dispatch.
 
         A single column is never split: the executor keeps it to 1,000 keys.
         """
-        if self._queued_keys + len(key[0]) > self._lookup.keys_per_batch:
+        most = self._lookup.keys_per_batch * min(1 + self._running, MOST_GROWTH)
+        if self._queued_keys + len(key[0]) > most:
             self._dispatch()
         if not self._queue:
             self.loop.call_soon(self._dispatch)
@@ -41,9 +46,16 @@ class ColumnLoader(DataLoader[Load, Any]):
     def _dispatch(self) -> None:
         self._queued_keys = 0
         if self._queue:
+            self._running += 1
             dispatch_queue(self)
 
     async def batch_load_fn(self, loads: list[Load]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        try:
+            return await self._load(loads)
+        finally:
+            self._running -= 1
+
+    async def _load(self, loads: list[Load]) -> list[Any]:
         """For each column its values, or the exception that fails it."""
         columns, left_out = zip(*loads, strict=True)
         keys = dict.fromkeys(chain.from_iterable(columns))
@@ -55,7 +67,7 @@ class ColumnLoader(DataLoader[Load, Any]):
             if len(columns) == 1 or isinstance(error, Refusal):
                 return [error] * len(columns)
             # One caller's key may be to blame, and must not fail the others.
-            return [(await self.batch_load_fn([load]))[0] for load in loads]
+            return [(await self._load([load]))[0] for load in loads]
         return [list(map(found.get, column, repeat(self._lookup.missing))) for column in columns]
 
 

@@ -98,3 +98,19 @@ async def test_each_mutation_of_a_document_sees_the_one_before(local):
     found = await local.query(f"mutation {{ pauseRun{fields} resumeRun{fields} cancelRun{fields} }}")
     live = [payload["run"]["conversation"]["liveRun"] for payload in found.values()]
     assert live == [{"status": "PAUSED"}, {"status": "RUNNING"}, None]
+
+
+async def test_batches_grow_only_while_earlier_ones_run_and_only_so_far(local, monkeypatch):
+    sizes, fetch = [], local.database.fetch
+
+    def recording(statement, **values):
+        sizes.append(len(values["key_run_id"]))
+        return fetch(statement, **values)
+
+    monkeypatch.setattr(local.database, "fetch", recording)
+    monkeypatch.setattr(runs.BY_ID, "keys_per_batch", 2)
+    load = Loaders(local.database).load
+    for _ in range(2):
+        found = await asyncio.gather(*(load(runs.BY_ID, [f"r{number}"]) for number in range(19)))
+        assert [row["run_id"] for (row,) in found if row] == ["r1", "r2"]
+    assert sizes == [2, 4, 6, 6, 1] * 2
