@@ -30,7 +30,8 @@ class Plan:
 
     def add(self, table: Table, record: Record, source: Row | None = None) -> None:
         if table not in self.columns:
-            self.columns[table] = list(record)
+            # Sorted, so that all plans agree: one COPY takes the values of many.
+            self.columns[table] = sorted(record)
         self.values[table].append(tuple(map(record.__getitem__, self.columns[table])))
         for name in source.tables if source else ():
             self.tally.imported[name] += 1
