@@ -9,7 +9,7 @@ import asyncpg
 
 from . import connections, pools, times
 from .doorbell import Doorbell
-from .errors import Refusal
+from .errors import Refusal, unavailable
 from .statements import Row, Statement
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Database:
             )
         except Refusal as refusal:
             # Its message names the host and the user, and this one reaches callers who have no token yet.
-            raise pools.unavailable("The database cannot be reached.") from refusal
+            raise unavailable("The database cannot be reached.") from refusal
         try:
             await times.carry_as_integers(connection)
             if not self.behind_pooler:
@@ -123,7 +123,7 @@ class Database:
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
                 # After a failover, these connections lead to a standby.
                 await self._pool.expire()
-            raise pools.unavailable("The database is busy or cannot be reached.") from error
+            raise unavailable("The database is busy or cannot be reached.") from error
 
 
 async def _roll_back(connection: asyncpg.Connection) -> None:

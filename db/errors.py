@@ -60,3 +60,7 @@ def too_large(field: str, limit: str) -> Refusal:
 
 def retired(noun: str, identifier: str) -> Refusal:
     return Refusal(Code.ID_RETIRED, f"The {noun} id {identifier!r} was deleted and is retired. Use a new id.")
+
+
+def unavailable(cause: str) -> Refusal:
+    return Refusal(Code.UNAVAILABLE, f"{cause} Retry with the same ids.")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 
-from .errors import Code, Refusal
+from .errors import unavailable
 
 T = TypeVar("T")
 
@@ -26,10 +26,6 @@ OUTAGES = (
     asyncpg.InvalidTransactionStateError,
     asyncpg.LockNotAvailableError,
 )
-
-
-def unavailable(cause: str) -> Refusal:
-    return Refusal(Code.UNAVAILABLE, f"{cause} Retry with the same ids.")
 
 
 async def _keep_state(connection: asyncpg.Connection) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import Integer, Text, func, insert, select, true, update
 
 from . import json_text
 from .database import Database
-from .errors import Code, Refusal, retired
+from .errors import Refusal, retired, unavailable
 from .lookups import Selection
 from .statements import CONVERSATION_ID, NOW, Expression, Row, Statement, arrays, param, unnested
 from .tables import conversations, events
@@ -175,7 +175,7 @@ async def run(
         for conversation_id, sequence in write.logged.items():
             database.doorbell.ring(conversation_id, sequence)
         return result, write.changed
-    raise Refusal(Code.UNAVAILABLE, "Other writes kept taking the same ids. Retry with the same ids.")
+    raise unavailable("Other writes kept taking the same ids.")
 
 
 @contextmanager

@@ -6,14 +6,13 @@ import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from urllib.parse import quote, urlencode
 from uuid import uuid4
 
 import psutil
 import pytest
 
-from runroster.db import connections, urls
-from support import poolers
+from runroster.db import connections
+from support import databases, poolers
 from support.commands import Commands, until
 
 WRITE = """mutation($run: String!, $worker: String!) {
@@ -176,7 +175,7 @@ def test_neither_a_backup_nor_a_restore_goes_through_pgbouncer(runroster, databa
 def test_a_database_in_another_encoding_gets_no_restore(database_url, backup):
     name = f"latin_{uuid4().hex}"
     sql(database_url, f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
-    url = f"postgresql://?{urlencode(urls.parse(database_url) | {'dbname': name}, quote_via=quote)}"
+    url = databases.named(database_url, name)
     try:
         refusal = Commands(database_url=url).failure("restore", backup)
         assert refusal == "The database's encoding is LATIN1. Create one with ENCODING 'UTF8'."
