@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from runroster.db.private import cluster
+from runroster.postgres import cluster
 
 from . import feed, figures, history, memory, reads, writes
 from .stand import Stand

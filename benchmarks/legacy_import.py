@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
-from runroster.db import connections
-from runroster.db.private import cluster
+from runroster.db.engine import connections
+from runroster.importer import store
 from runroster.migrations import runner
-from runroster.migrations.legacy import store
+from runroster.postgres import cluster
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support import databases, legacy

@@ -19,7 +19,7 @@ import asyncpg
 import httpx
 import psutil
 
-from runroster.db import connections, urls
+from runroster.db.engine import connections, urls
 from runroster.migrations import runner
 
 from . import dataset

@@ -13,9 +13,9 @@ from itertools import count, islice
 from typing import Any
 from unittest import mock
 
-from runroster.db import connections, database, statements
-from runroster.db.private import programs
-from runroster.db.writes import Actor
+from runroster.db.engine import connections, database, statements
+from runroster.db.engine.writes import Actor
+from runroster.postgres import programs
 from runroster.server.api import Api
 
 from . import dataset, wrk

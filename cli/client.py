@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from ..db.database import Database
+from ..db.access.tokens import Actor
+from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
-from ..db.tokens import Actor
 from ..server.api import Api
 from .environment import database_url
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..db.private import cluster
 from ..migrations import runner
+from ..postgres import cluster
 
 
 @contextmanager

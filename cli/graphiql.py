@@ -10,7 +10,7 @@ def graphiql_assets() -> None:
     They are fetched with npm, checked against pinned hashes and kept in RUNROSTER_GRAPHIQL_DIR.
     The server serves them itself from then on, without a restart.
     """
-    from ..server import assets
+    from ..server.graphiql import assets
     from ..server.settings import Settings
 
     folder = Settings.from_environment().graphiql_dir

@@ -28,7 +28,7 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
     """
     import asyncio
 
-    from ..migrations.legacy import importer
+    from ..importer import importer
     from . import legacy_reports
     from .environment import database_url, unmigrated_url
 

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from ..migrations.legacy import rows
-from ..migrations.legacy.findings import Finding
-from ..migrations.legacy.reports import Adjustment, Reason, Report
+from ..importer import rows
+from ..importer.findings import Finding
+from ..importer.reports import Adjustment, Reason, Report
 from .terminal import plain
 
 if TYPE_CHECKING:

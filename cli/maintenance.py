@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from ..db.errors import Code, Refusal
-from ..migrations import backups, runner
+from ..migrations import runner
+from ..postgres import backups
 from .environment import unmigrated_url
 from .terminal import plain
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from ..db import tokens
-from ..db.database import Database
+from ..db.access import tokens
+from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
-from ..server import run
+from ..server.hosting import listener
 from .environment import database_url
 
 _FIRST_TOKEN = "admin"
@@ -25,7 +25,7 @@ def serve(host: str, port: int, workers: int) -> None:
                 secret = thread.submit(asyncio.run, _first_token(url)).result()
             click.echo(_greeting(_address(host, port), secret))
 
-        run.serve(url, host, port, workers, on_ready)
+        listener.serve(url, host, port, workers, on_ready)
 
 
 async def _first_token(url: str) -> str | None:

@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..db import errors, times, tokens, values
-from ..db.database import Database
+from ..db import errors, times, values
+from ..db.access import tokens
+from ..db.engine.database import Database
 from .environment import database_url
 from .terminal import moment, plain
 

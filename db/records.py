@@ -5,8 +5,7 @@ from typing import Any
 from sqlalchemy import Column, ColumnElement, Select, Table, case, func, or_, select
 
 from . import tables
-from .statements import Expression
-from .tables import deletions
+from .tables import Expression, deletions
 
 # A longer value stays in the database until a field asks for it, so that a page of 100 rows costs the same
 # whatever they hold, and an answer that would be too large is refused before it is read.

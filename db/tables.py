@@ -1,11 +1,24 @@
 """The tables, as statements see them. Their constraints, indexes and triggers are in `migrations/versions`."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
-from sqlalchemy import BigInteger, Boolean, Column, DateTime, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    DateTime,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 schema = MetaData()
+
+Expression: TypeAlias = ColumnElement[Any]
 
 Time = DateTime(timezone=True)
 Texts = ARRAY(Text)

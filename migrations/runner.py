@@ -8,7 +8,7 @@ import asyncpg
 from sqlalchemy import Connection, NullPool, func, select
 from sqlalchemy.exc import DBAPIError
 
-from ..db import connections
+from ..db.engine import connections
 from ..db.errors import Code, Refusal
 
 FOLDER = Path(__file__).parent

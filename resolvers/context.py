@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from ..db.database import Database
-from ..db.lookups import Lookup
-from ..db.writes import Actor
+from ..db.engine.database import Database
+from ..db.engine.lookups import Lookup
+from ..db.engine.writes import Actor
 from . import optional_columns
 from .feed import Feed
 from .loaders import Keys, Loaders

@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import BigInteger
 
 from ..db import times
+from ..db.engine.listings import Listing
+from ..db.engine.statements import Row
 from ..db.errors import Code, Refusal
-from ..db.listings import Listing
-from ..db.statements import Row
 from . import global_ids
 
 # More than any real cursor. One argument is decoded for each parent.

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..db import conversations, events, listings
-from ..db.database import Database
+from ..db.engine import listings
+from ..db.engine.database import Database
+from ..db.engine.lookups import Lookup
+from ..db.engine.statements import Row
 from ..db.errors import Refusal, invalid, not_found
-from ..db.lookups import Lookup
-from ..db.statements import Row
+from ..db.ownership import conversations, events
 
 # All that a slow subscriber holds in memory.
 PAGE_SIZE = 100

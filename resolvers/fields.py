@@ -3,19 +3,12 @@
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from ..db import (
-    conversations,
-    members,
-    ownership,
-    runs,
-    sessions,
-    turns,
-    values,
-    views,
-    wakes,
-)
-from ..db.lookups import Lookup
-from ..db.statements import Row
+from ..db import values
+from ..db.control import claims
+from ..db.engine.lookups import Lookup
+from ..db.engine.statements import Row
+from ..db.ownership import conversations, members, resolver, runs, sessions
+from ..db.work import turns, views
 from . import relations
 from .context import Context
 
@@ -48,7 +41,7 @@ run = relations.required(runs.BY_ID, "run_id")
 session = relations.required(sessions.BY_ID, "session_id")
 run_unless_deleted = relations.optional(runs.BY_ID, "run_id")
 session_unless_deleted = relations.optional(sessions.BY_ID, "session_id")
-wake_mail = relations.optional(wakes.MAIL, "session_id", "turn_id")
+wake_mail = relations.optional(claims.MAIL, "session_id", "turn_id")
 
 
 def ownerships(rows: Rows, context: Context, selected_run_id: str | None) -> Rows | Awaitable[Rows]:
@@ -57,11 +50,11 @@ def ownerships(rows: Rows, context: Context, selected_run_id: str | None) -> Row
     # A Session that was asked for by its id came from the resolver, and has its answer with it.
     if "source" in rows[0]:
         return rows
-    return context.load(ownership.RESOLVE, [row["session_id"] for row in rows])
+    return context.load(resolver.RESOLVE, [row["session_id"] for row in rows])
 
 
 async def _selected(rows: Rows, context: Context, run_id: str) -> Rows:
-    found = await context.load(ownership.RESOLVE_SELECTED, [(row["session_id"], run_id) for row in rows])
+    found = await context.load(resolver.RESOLVE_SELECTED, [(row["session_id"], run_id) for row in rows])
     foreign = runs.not_in_conversation(run_id, "selectedRunId")
     return [foreign if row and row["selection_is_foreign"] else row for row in found]
 

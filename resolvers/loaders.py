@@ -10,9 +10,9 @@ from typing import Any
 
 from aiodataloader import DataLoader, Loader, dispatch_queue
 
-from ..db.database import Database
+from ..db.engine.database import Database
+from ..db.engine.lookups import Lookup
 from ..db.errors import Refusal
-from ..db.lookups import Lookup
 
 # With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL for them. Once it has
 # batches to work on, larger ones cost less for each key.

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..db import writes
+from ..db.engine import writes
 from ..db.errors import Code, Refusal
 from . import inputs
 from .context import Context

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
-from ..db import anomalies, approvals, conversations, messages, runs, sessions, tasks, turns
+from ..db.control import messages
+from ..db.engine.statements import Row
 from ..db.errors import invalid
-from ..db.statements import Row
+from ..db.ownership import anomalies, conversations, runs, sessions
+from ..db.work import approvals, tasks, turns
 from ..executor import Typed
 from . import global_ids
 from .context import Context

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, TypedDict
 
-from ..db import listings
+from ..db.engine import listings
+from ..db.engine.listings import Listing, Shape
+from ..db.engine.statements import Row
 from ..db.errors import Refusal, invalid
-from ..db.listings import Listing, Shape
-from ..db.statements import Row
 from . import cursors, inputs, limits
 from .context import Context
 

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Column
 
-from ..db import lookups, records
+from ..db import records
+from ..db.engine import lookups
+from ..db.engine.lookups import Lookup
+from ..db.engine.statements import Row
 from ..db.errors import Code, Refusal
-from ..db.lookups import Lookup
-from ..db.statements import Row
 from ..executor import LimitExceeded
 from . import limits
 from .context import Context

@@ -5,7 +5,9 @@ from enum import Enum
 
 import strawberry
 
-from ..db import anomalies, repairs, tables
+from ..db import tables
+from ..db.cleanup import repairs
+from ..db.ownership import anomalies
 from ..resolvers.mutations import ADMIN
 from .declarations import enumeration, field, global_id, long, mutation, optional
 from .payloads import SessionPayload

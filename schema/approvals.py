@@ -5,7 +5,8 @@ from enum import Enum
 
 import strawberry
 
-from ..db import decisions, tables
+from ..db import tables
+from ..db.work import decisions
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR, USER
 from .declarations import enumeration, field, global_id, long, mutation, optional, resolved

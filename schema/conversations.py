@@ -4,7 +4,8 @@ from datetime import datetime
 
 import strawberry
 
-from ..db import conversations, events, runs, tables
+from ..db import tables
+from ..db.ownership import conversations, events, runs
 from ..executor import Column, Rows, column_field
 from ..resolvers import fields, paging
 from ..resolvers.context import Context

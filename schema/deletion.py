@@ -2,7 +2,7 @@
 
 import strawberry
 
-from ..db import deletion, repairs
+from ..db.cleanup import deletion, repairs
 from ..resolvers.mutations import ADMIN
 from .declarations import field, mutation
 from .inputs import CONVERSATION_ID, RunInput

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import strawberry
 
-from ..db import lifecycle, recovery
+from ..db.control import lifecycle, recovery
 from ..resolvers.mutations import COORDINATOR, USER
 from .declarations import argument, field, mutation, optional
 from .inputs import CONVERSATION_ID, REQUEST_ID, RUN_ID, RunInput

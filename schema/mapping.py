@@ -2,7 +2,8 @@
 
 import strawberry
 
-from ..db import mapping, runs
+from ..db.control import mapping
+from ..db.ownership import runs
 from ..resolvers.mutations import COORDINATOR
 from .approvals import ApprovalPolicy
 from .declarations import field, mutation, optional

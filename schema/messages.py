@@ -5,7 +5,8 @@ from enum import Enum
 
 import strawberry
 
-from ..db import messages, tables, wakes
+from ..db import tables
+from ..db.control import claims, messages
 from ..resolvers import fields, relations
 from ..resolvers.mutations import COORDINATOR, USER
 from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
@@ -120,7 +121,7 @@ class MessageMutations:
         "NOT_FOUND RUN_TERMINAL",
     )
     claim_wakes = mutation(
-        wakes.claim,
+        claims.claim,
         COORDINATOR,
         ClaimWakesInput,
         WakesPayload,

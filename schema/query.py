@@ -4,7 +4,7 @@ from typing import Annotated
 
 import strawberry
 
-from ..db import anomalies, conversations, ownership, runs
+from ..db.ownership import anomalies, conversations, resolver, runs
 from ..executor import Value, root_field
 from ..resolvers import fields, inputs, nodes, paging
 from ..resolvers.context import Context
@@ -43,14 +43,14 @@ class Query:
     def session(
         context: Context, session_id: Annotated[str, argument("The Session's id.")]
     ) -> Value[ASession | None]:
-        return fields.by_id(ownership.RESOLVE, context, session_id, "sessionId")
+        return fields.by_id(resolver.RESOLVE, context, session_id, "sessionId")
 
     @root_field(description="Many Sessions at once, in the order asked, with null for an unknown id.")
     @staticmethod
     def sessions(
         context: Context, session_ids: Annotated[list[str], argument("Up to 256 Session ids.")]
     ) -> Value[list[ASession | None]]:
-        return context.load(ownership.RESOLVE, inputs.identifiers(session_ids, "sessionIds"))
+        return context.load(resolver.RESOLVE, inputs.identifiers(session_ids, "sessionIds"))
 
     @root_field(description="All Conversations, newest first.")
     @staticmethod

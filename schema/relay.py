@@ -4,7 +4,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import strawberry
 
-from ..db.listings import Listing
+from ..db.engine.listings import Listing
 from ..executor import Rows, column_field
 from ..resolvers import paging, relations
 from ..resolvers.context import Context

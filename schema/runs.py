@@ -6,7 +6,10 @@ from typing import Annotated
 
 import strawberry
 
-from ..db import approvals, messages, sessions, tables, tasks, turns
+from ..db import tables
+from ..db.control import messages
+from ..db.ownership import sessions
+from ..db.work import approvals, tasks, turns
 from ..executor import Column, Rows, column_field
 from ..resolvers import fields, inputs, paging, relations
 from ..resolvers.context import Context

@@ -5,7 +5,8 @@ from enum import Enum
 
 import strawberry
 
-from ..db import tables, tasks
+from ..db import tables
+from ..db.work import tasks
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR
 from .declarations import enumeration, field, global_id, long, mutation, optional, resolved

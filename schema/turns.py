@@ -5,7 +5,8 @@ from enum import Enum
 
 import strawberry
 
-from ..db import tables, turn_intents
+from ..db import tables
+from ..db.work import turn_intents
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR
 from .declarations import enumeration, field, global_id, long, mutation, optional, resolved

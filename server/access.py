@@ -4,8 +4,8 @@ import asyncio
 import re
 from time import monotonic
 
-from ..db import tokens
-from ..db.database import Database
+from ..db.access import tokens
+from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
 
 # A revoked token outlives its revocation by at most this long.

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from ..db.database import Database
+from ..db.access.tokens import Actor
+from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
-from ..db.tokens import Actor
 from ..executor import Bound, Engine, Limits
 from ..resolvers import json, limits
 from ..resolvers.context import Context, Services

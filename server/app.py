@@ -15,20 +15,23 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..db import purge, recovery
-from ..db.database import Database
+from ..db.cleanup import purge
+from ..db.control import recovery
+from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
-from . import failures, graphiql, http, logs, metrics, watchdog
+from . import failures, logs, metrics, watchdog
 from .access import Access
 from .api import Api
+from .graphiql import pages
+from .http.endpoint import Endpoint
 from .settings import Settings
-from .sockets import Sockets
+from .websocket.sockets import Sockets
 
 READY_SECONDS = 2
 
 
 class App(Starlette):
-    endpoint: http.Endpoint
+    endpoint: Endpoint
     sockets: Sockets
 
     def __init__(self, settings: Settings) -> None:
@@ -37,7 +40,7 @@ class App(Starlette):
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
             Route("/metrics", self._metrics),
-            Route("/graphiql/{name}", partial(graphiql.file, settings.graphiql_dir)),
+            Route("/graphiql/{name}", partial(pages.file, settings.graphiql_dir)),
         ]
         super().__init__(routes=routes, lifespan=App.opened, exception_handlers={HTTPException: _no_route})
         self.settings = settings
@@ -52,7 +55,7 @@ class App(Starlette):
         ):
             access = Access(database)
             self.state.database = database
-            self.endpoint = http.Endpoint(api, access, settings)
+            self.endpoint = Endpoint(api, access, settings)
             self.sockets = Sockets(api, access, settings)
             async with watchdog.running(
                 leases=partial(recovery.fail_lapsed, database),

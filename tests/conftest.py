@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runroster.db import connections
-from runroster.db.private import cluster
+from runroster.db.control import recovery
+from runroster.db.engine import connections
 from runroster.migrations.runner import migrate
-from support import databases, poolers, servers
+from runroster.postgres import cluster
+from support import databases, poolers, servers, teams
+from support import local as local_api
 from support.commands import Commands
 
 settings.register_profile(
@@ -92,3 +94,42 @@ async def server(database_url):
 async def api(server):
     """A client with an admin token."""
     return await server.client("admin")
+
+
+@pytest.fixture
+async def local(database_url):
+    """An admin's client with no watchdog behind it: nothing is purged until the test says so."""
+    async with local_api.client(database_url) as client:
+        yield client
+
+
+@pytest.fixture
+def refused(api, sql):
+    """Like `api.refusal`, and shows that nothing changed."""
+
+    async def refusal(name, /, **input):
+        before = await databases.snapshot(sql)
+        extensions = await api.refusal(name, **input)
+        assert await databases.snapshot(sql) == before
+        return extensions
+
+    return refusal
+
+
+@pytest.fixture
+async def team(api, sql):
+    """The RUNNING Run `r1` of the Conversation `c`."""
+    return await teams.create(api, sql)
+
+
+@pytest.fixture
+def patient_watchdog(monkeypatch):
+    """It keeps its place in a lock's queue for as long as a test takes to line up a rival."""
+    monkeypatch.setattr(recovery, "QUEUE_TIMEOUT", "10s")
+
+
+@pytest.fixture
+async def replica(database_url):
+    """A second server on the test's database."""
+    async with servers.running(database_url) as running:
+        yield running

@@ -10,10 +10,10 @@ from urllib.parse import quote, urlencode
 
 import asyncpg
 
-from runroster.db import connections
+from runroster.db.engine import connections
 from runroster.db.errors import Refusal
-from runroster.db.private import programs
-from runroster.db.private.account import Account
+from runroster.postgres import programs
+from runroster.postgres.account import Account
 
 from . import processes
 

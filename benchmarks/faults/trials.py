@@ -9,8 +9,9 @@ from random import Random
 
 import asyncpg
 
-from runroster.db import connections, tokens
-from runroster.db.database import Database
+from runroster.db.access import tokens
+from runroster.db.engine import connections
+from runroster.db.engine.database import Database
 from runroster.migrations import runner
 
 from . import mutations, processes

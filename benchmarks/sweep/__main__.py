@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from runroster.cli.main import main as runroster
-from runroster.db.private import cluster
+from runroster.postgres import cluster
 from runroster.schema.root import schema
 
 from .. import legacy_import

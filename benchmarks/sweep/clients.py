@@ -11,7 +11,7 @@ from uuid import uuid4
 import asyncpg
 from websockets.sync.client import ClientConnection, connect
 
-from runroster.db import connections
+from runroster.db.engine import connections
 
 from ..stand import Server, Stand
 from .timing import require

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from runroster.db import urls
+from runroster.db.engine import urls
 from support import databases
 
 LOST = "lose the answer"

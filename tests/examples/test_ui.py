@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from runroster.db import tokens
+from runroster.db.access import tokens
 from runroster.schema.root import schema
 from support import node
 from support.clients import workers

@@ -10,9 +10,12 @@ from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from runroster.db import connections, purge, recovery, tables
-from runroster.db.database import Database
-from runroster.db.tokens import Actor
+from runroster.db import tables
+from runroster.db.access.tokens import Actor
+from runroster.db.cleanup import purge
+from runroster.db.control import recovery
+from runroster.db.engine import connections
+from runroster.db.engine.database import Database
 from runroster.server.api import Api
 from support import clients, databases
 

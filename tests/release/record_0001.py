@@ -12,8 +12,9 @@ from pathlib import Path
 
 import graphql
 
-from runroster.db import connections, purge
-from runroster.db.private import cluster
+from runroster.db.cleanup import purge
+from runroster.db.engine import connections
+from runroster.postgres import cluster
 from runroster.schema.root import schema
 from support import clients, legacy, local
 from support.commands import Commands

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from runroster.db import connections, purge
+from runroster.db.cleanup import purge
+from runroster.db.engine import connections
 from support import databases, local, servers
 from support.clients import Client, Refused
 from support.commands import Commands

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from runroster.db import connections, urls
+from runroster.db.engine import connections, urls
 from support import databases, lineups
 
 

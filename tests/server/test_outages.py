@@ -2,7 +2,8 @@ import asyncio
 import json
 from urllib.parse import urlsplit
 
-from runroster.db import database, pools, purge
+from runroster.db.cleanup import purge
+from runroster.db.engine import database, pools
 from runroster.server import access, watchdog
 from support import clients, databases, servers, sockets
 

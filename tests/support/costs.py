@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from runroster.db.database import Database
+from runroster.db.engine.database import Database
 
 
 class ExplainedDatabase(Database):

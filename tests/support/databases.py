@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from urllib.parse import quote, urlencode
 
-from runroster.db import connections, tables, urls
+from runroster.db import tables
+from runroster.db.engine import connections, urls
 
 
 def named(url, database):

@@ -9,7 +9,7 @@ import itertools
 import json
 import sqlite3
 
-from runroster.migrations.legacy import importer
+from runroster.importer import importer
 
 TIME = "2025-03-01T10:00:00+00:00"
 LATER = "2025-03-01T11:00:00+00:00"

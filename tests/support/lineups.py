@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from runroster.db import connections
+from runroster.db.engine import connections
 from support import databases
 from support.clients import Refused
 

@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
-from runroster.db.database import Database
-from runroster.db.tokens import Actor
+from runroster.db.access.tokens import Actor
+from runroster.db.engine.database import Database
 from runroster.server.api import Api
 from support.clients import Client
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runroster.db import urls
+from runroster.db.engine import urls
 from support import commands
 
 KEYWORDS = ("host", "port", "user", "dbname")

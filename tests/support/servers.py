@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import httpx
 import uvicorn
 
-from runroster.db import tokens
-from runroster.server import process
+from runroster.db.access import tokens
 from runroster.server.app import create_app
+from runroster.server.hosting import process
 from runroster.server.settings import Settings
 from support.clients import Client
 

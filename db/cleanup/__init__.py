@@ -1,0 +1,1 @@
+"""Deleting, purging what was deleted, and repairing what an import left open."""

@@ -1,0 +1,32 @@
+"""Digests of deleted ids, kept so that none is ever used again. Triggers enforce that."""
+
+from sqlalchemy import Insert, LargeBinary, exists, func, literal, select
+from sqlalchemy.dialects.postgresql import insert
+
+from ..engine.statements import Expression
+from ..tables import retired_ids
+
+
+def session(session_id: Expression) -> Expression:
+    """Also a Conversation's, as its id is its root Session's."""
+    return func.agent_org_digest("session", session_id, type_=LargeBinary)
+
+
+def run(run_id: Expression) -> Expression:
+    return func.agent_org_digest("run", run_id, type_=LargeBinary)
+
+
+def message(conversation_id: Expression, message_id: Expression) -> Expression:
+    return func.agent_org_digest(literal("message\n").concat(conversation_id), message_id, type_=LargeBinary)
+
+
+def has(digest: Expression) -> Expression:
+    return exists().where(retired_ids.c.digest == digest).correlate_except(retired_ids)
+
+
+def retire(digest: Expression, *where: Expression) -> Insert:
+    return (
+        insert(retired_ids)
+        .from_select(["digest"], select(digest).where(digest.is_not(None), *where))
+        .on_conflict_do_nothing()
+    )

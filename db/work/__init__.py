@@ -1,0 +1,1 @@
+"""What happens inside a Run: Turns, mail, tasks and approvals."""

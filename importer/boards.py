@@ -1,0 +1,146 @@
+"""The task boards of a Conversation's Runs, and the approvals that rest on them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+from ..db import tables
+from ..db.values import storable
+from . import cells, rows
+from .cells import Unreadable
+from .plans import Plan, Record
+from .reports import Adjustment
+from .rows import Cell
+from .runs import Run
+
+_TASK_STATUSES = cells.statuses("pending in_progress completed")
+_APPROVAL_STATUSES = cells.statuses("pending approved changes_requested superseded cancelled")
+
+
+class _Task(NamedTuple):
+    row: rows.Task
+    record: Record
+    blocked_by: list[str]
+    metadata: Any
+
+
+def add_all(plan: Plan, tasks: list[rows.Task], approvals: list[rows.Approval], runs: dict[str, Run]) -> None:
+    boards: defaultdict[str, list[rows.Task]] = defaultdict(list)
+    for row in tasks:
+        boards[row.org_run_id].append(row)
+    open_tasks: set[tuple[Cell, ...]] = set()
+    for board in boards.values():
+        open_tasks.update(row.key for row in _add_board(plan, board) if row.status != "completed")
+    for row, record in _in_order(plan.readable(approvals, lambda row: (row, _read_approval(row)))):
+        # Approving completes the linked task, which therefore has to be there and open.
+        decidable = record["status"] == "PENDING" and runs[row.org_run_id].is_live
+        if decidable and row.source_task_id and (row.org_run_id, row.source_task_id) not in open_tasks:
+            plan.adjust(Adjustment.APPROVAL_UNLINKED)
+            record["task_id"] = None
+        unlinked = None if record["task_id"] else row.source_task_id
+        record["metadata"] = cells.metadata(policy=row.policy, sourceTaskId=unlinked)
+        plan.add(tables.approvals, record, row)
+
+
+def _in_order(read: Iterable[Any]) -> list[Any]:
+    """Items that start with a row and its record, oldest first."""
+    return sorted(
+        read, key=lambda item: (item[1]["created_at"], cells.nanoseconds(item[0].created_at), item[0].key)
+    )
+
+
+def _add_board(plan: Plan, board: list[rows.Task]) -> list[rows.Task]:
+    """Returns the rows that are imported."""
+    tasks: dict[str, _Task] = {task.row.id: task for task in _in_order(plan.readable(board, _read_task))}
+    # An old row may record a dependency only on the blocker's side.
+    for row in board:
+        with suppress(Unreadable):
+            for blocked in _task_ids(row.blocks_json, "blocks_json"):
+                if blocked in tasks:
+                    tasks[blocked].blocked_by.append(storable(row.id))
+    for task_id in _on_cycles({task_id: task.blocked_by for task_id, task in tasks.items()}):
+        plan.reject(tasks.pop(task_id).row, "its dependencies form a cycle")
+    for task in tasks.values():
+        named = dict.fromkeys(task.blocked_by)
+        dropped = [blocker for blocker in named if blocker not in tasks]
+        if dropped:
+            plan.adjust(Adjustment.BLOCKER_DROPPED)
+        task.record["blocked_by"] = [blocker for blocker in named if blocker in tasks]
+        task.record["metadata"] = cells.metadata(metadata=task.metadata, droppedBlockers=dropped or None)
+        plan.add(tables.tasks, task.record, task.row)
+    return [task.row for task in tasks.values()]
+
+
+def _on_cycles(blockers: dict[str, list[str]]) -> list[str]:
+    """The tasks that both wait for a cycle and hold one up. Those that only wait for one are sound."""
+    waiting = _unsortable(blockers)
+    blocked: defaultdict[str, list[str]] = defaultdict(list)
+    for task_id in waiting:
+        for blocker in blockers[task_id]:
+            blocked[blocker].append(task_id)
+    return _unsortable({task_id: blocked[task_id] for task_id in waiting}) if waiting else []
+
+
+def _unsortable(graph: dict[str, list[str]]) -> list[str]:
+    sorter = TopologicalSorter(graph)
+    try:
+        sorter.prepare()
+    except CycleError:
+        sortable: set[str] = set()
+        while ready := sorter.get_ready():
+            sortable.update(ready)
+            sorter.done(*ready)
+        return [node for node in graph if node not in sortable]
+    return []
+
+
+def _task_ids(cell: Cell, column: str) -> list[str]:
+    listed = cells.document(cell)
+    if listed is None:
+        return []
+    if not (isinstance(listed, list) and all(type(item) in (str, int) for item in listed)):
+        raise Unreadable(f"its {column} is not a list of ids")
+    return [str(item) for item in listed]
+
+
+def _read_task(row: rows.Task) -> _Task:
+    _task_ids(row.blocks_json, "blocks_json")
+    metadata = cells.document(row.metadata_json)
+    record = {
+        "run_id": row.org_run_id,
+        "task_id": cells.identifier(row.id, "id"),
+        "status": cells.status(row.status, _TASK_STATUSES),
+        "owner_member_id": row.owner and cells.identifier(row.owner, "owner"),
+        "created_at": cells.time(row.created_at, "created_at"),
+        "updated_at": cells.time(row.updated_at, "updated_at"),
+        "subject": storable(row.subject or ""),
+        "description": storable(row.description),
+        "output": _take_output(metadata),
+    }
+    return _Task(row, record, _task_ids(row.blocked_by_json, "blocked_by_json"), metadata)
+
+
+def _take_output(metadata: Any) -> str | None:
+    output = metadata.get("output") if isinstance(metadata, dict) else None
+    for name in ("content", "summary"):
+        if isinstance(output, dict) and isinstance(output.get(name), str) and output[name]:
+            return output.pop(name)
+    return None
+
+
+def _read_approval(row: rows.Approval) -> Record:
+    return {
+        "run_id": row.org_run_id,
+        "approval_id": cells.identifier(row.approval_id, "approval_id"),
+        "member_id": cells.identifier(row.source_member_id, "source_member_id"),
+        "task_id": row.source_task_id and cells.identifier(row.source_task_id, "source_task_id"),
+        "status": cells.status(row.status, _APPROVAL_STATUSES),
+        "created_at": cells.time(row.created_at, "created_at"),
+        "decided_at": cells.optional_time(row.resolved_at, "resolved_at"),
+        "decided_by": storable(row.decision_by),
+        "title": storable(row.plan_title or ""),
+        "content": storable(row.plan_content or ""),
+        "feedback": storable(row.feedback),
+    }

@@ -1,0 +1,153 @@
+"""Importing a file, a batch of whole Conversations to a transaction."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import asyncpg
+
+from ..db.engine import connections, locks
+from ..db.errors import Code, Refusal
+from . import cells, conversations, findings, orphans, plans, rows, runs, source
+from .cells import quote
+from .plans import Plan
+from .reports import Reason, Report
+from .store import Known, Store, has_tables
+from .units import Unit, Units
+
+BATCH_BYTES = 2 * 1024 * 1024
+ATTEMPTS = 3
+# What one unit's rows can cause, or a write that took one of their ids after the survey.
+_REJECTIONS = (
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.DataError,
+    asyncpg.ProgramLimitExceededError,
+    asyncpg.DeadlockDetectedError,
+)
+# Why a row is in no unit. In the other tables, it is because its Run is missing.
+_OUTSIDERS = {
+    rows.SESSIONS: Reason.UNRELATED,
+    rows.CODE_SESSIONS: Reason.UNRELATED,
+    rows.TURNS: Reason.SESSION_LEFT_BEHIND,
+}
+
+# Called with the Sessions done and their total.
+Progress = Callable[[int, int], object]
+
+
+@contextmanager
+def read(file: Path, keep_live: Iterable[str] = ()) -> Iterator["Import"]:
+    """Take the snapshot. Whatever is wrong with the file or the choices is refused here, before any write."""
+    with source.snapshot(file) as (scratch, totals):
+        units = Units(scratch)
+        yield Import(units, totals, _check_choices(units, keep_live))
+
+
+def _check_choices(units: Units, run_ids: Iterable[str]) -> frozenset[str]:
+    chosen: dict[int, str] = {}
+    for run_id in run_ids:
+        found = units.find_run(run_id) if cells.is_id(run_id) else None
+        if found is None:
+            raise Refusal(Code.NOT_FOUND, f"The file has no Run {quote(run_id)}. Check --keep-live.")
+        unit, status = found
+        if runs.STATUSES.get(status) not in locks.LIVE_STATUSES:
+            message = f"Run {quote(run_id)} is {quote(status)} in the file, and --keep-live needs a live one."
+            raise Refusal(Code.INVALID_INPUT, message)
+        if chosen.setdefault(unit, run_id) != run_id:
+            message = (
+                f"Runs {quote(chosen[unit])} and {quote(run_id)} have the same root. Keep only one live."
+            )
+            raise Refusal(Code.INVALID_INPUT, message)
+    return frozenset(chosen.values())
+
+
+class Import:
+    def __init__(self, units: Units, totals: dict[str, int], keep_live: frozenset[str]) -> None:
+        self._units = units
+        self._totals = totals
+        self._keep_live = keep_live
+
+    async def run(self, url: str, dry_run: bool = False, progress: Progress = lambda *_: None) -> Report:
+        report, outside = Report(), dict(self._totals)
+        done, total = 0, self._units.count_sessions()
+        connection = await connections.connect(url, statement_cache_size=0)
+        try:
+            store = Store(connection, dry_run, is_blank=dry_run and not await has_tables(connection))
+            for batch in _batches(self._units):
+                await self._load(store, batch, report)
+                for table in (table for unit in batch for row in unit.all_rows() for table in row.tables):
+                    outside[table] -= 1
+                done += sum(len(unit.sessions) for unit in batch)
+                progress(done, total)
+            await store.analyze()
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            cause = (
+                str(error).partition("\n")[0].rstrip(".") if not connection.is_closed() else "connection lost"
+            )
+            message = f"The database stopped the import ({cause}). What arrived is whole; import again for the rest."
+            raise Refusal(Code.UNAVAILABLE, message) from error
+        finally:
+            connection.terminate()
+        self._count_outsiders(report, outside)
+        return report
+
+    async def _load(self, store: Store, batch: list[Unit], report: Report) -> None:
+        """A batch that is rejected is halved until the unit at fault is alone."""
+        rule = ""
+        for _ in range(ATTEMPTS if len(batch) == 1 else 1):
+            try:
+                return await _commit(store, batch, report, self._plan)
+            except _REJECTIONS as error:
+                rule = error.as_dict().get("constraint_name") or f"SQLSTATE {error.as_dict().get('sqlstate')}"
+        if len(batch) == 1:
+            return await _commit(store, batch, report, lambda unit, _: _rejected(unit, rule))
+        await self._load(store, batch[: len(batch) // 2], report)
+        return await self._load(store, batch[len(batch) // 2 :], report)
+
+    def _plan(self, unit: Unit, known: Known) -> Plan:
+        if unit.root is None:
+            return orphans.plan(unit, known)
+        return conversations.plan(unit, unit.root, known, self._keep_live)
+
+    def _count_outsiders(self, report: Report, outside: dict[str, int]) -> None:
+        """Count the rows that are in no unit."""
+        unnamed = self._units.count_turns_without_run()
+        report.left_behind[rows.TURNS, Reason.NO_RUN] += unnamed
+        outside[rows.TURNS] -= unnamed
+        for table, count in outside.items():
+            report.left_behind[table, _OUTSIDERS.get(table, Reason.NO_RUN)] += count
+        report.left_behind = +report.left_behind
+
+
+def _batches(units: Iterable[Unit]) -> Iterator[list[Unit]]:
+    batch: list[Unit] = []
+    size = 0
+    for unit in units:
+        batch.append(unit)
+        size += unit.size
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+async def _commit(
+    store: Store, batch: list[Unit], report: Report, plan: Callable[[Unit, Known], Plan]
+) -> None:
+    async with store.transaction():
+        known = await store.survey(batch)
+        planned = [plan(unit, known) for unit in batch]
+        await store.write(planned)
+        anomalies = await store.record_anomalies(batch, planned)
+    report.note(anomalies)
+    for done in planned:
+        report.add(done.tally)
+
+
+def _rejected(unit: Unit, rule: str) -> Plan:
+    root = unit.root.session_id if unit.root else None
+    finding = findings.rejected(
+        root, root or min(filter(cells.is_id, unit.session_ids()), default=None), rule
+    )
+    return plans.nothing(root, unit.all_rows(), Reason.HELD_BACK, finding)

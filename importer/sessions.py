@@ -1,0 +1,102 @@
+"""Legacy Sessions with the evidence of their Turns, and the records that they become."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..db import tables
+from ..db.cleanup import repairs
+from ..db.values import storable
+from . import cells, findings, rows
+from .plans import Plan
+from .reports import Reason
+from .rows import Cell
+
+NEVER_RAN = ("stale", "coalesced", "rejected")
+
+
+@dataclass(slots=True)
+class Session:
+    row: rows.Session
+    session_id: str
+    created_at: datetime
+    turns: list[rows.Turn]
+    evidence: set[Cell]
+    # The Run that it is mapped to as a worker.
+    run_id: str | None = None
+    ambiguous: bool = False
+
+
+def turns_by_session(turns: Iterable[rows.Turn]) -> dict[Cell, list[rows.Turn]]:
+    grouped: defaultdict[Cell, list[rows.Turn]] = defaultdict(list)
+    for turn in turns:
+        grouped[turn.session_id].append(turn)
+    return grouped
+
+
+def evidence(turns: Iterable[rows.Turn]) -> set[Cell]:
+    """The Runs that the Turns name. An unreadable Turn counts too: it is not imported, but it still speaks."""
+    return {turn.org_run_id for turn in turns if turn.status not in NEVER_RAN}
+
+
+def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) -> dict[str, Session]:
+    """The Sessions that can be imported, oldest first. The others are left behind, and their Turns too."""
+    turns_of = turns_by_session(turns)
+
+    def read_one(row: rows.Session) -> Session:
+        session_id = cells.identifier(row.session_id, "session_id")
+        if row.is_worker:
+            cells.identifier(row.org_member_id, "org_member_id")
+        created_at = cells.time(row.created_at, "created_at")
+        cells.time(row.updated_at, "updated_at")
+        own = turns_of.pop(session_id, [])
+        return Session(row, session_id, created_at, own, evidence(own))
+
+    sessions = list(plan.readable((row for row in found if _is_supported(plan, row)), read_one))
+    for homeless in turns_of.values():
+        plan.leave(homeless, Reason.SESSION_LEFT_BEHIND)
+    sessions.sort(key=lambda session: (session.created_at, session.session_id))
+    return {session.session_id: session for session in sessions}
+
+
+def _is_supported(plan: Plan, row: rows.Session) -> bool:
+    if row.origin != rows.CODE_SESSIONS:
+        return True
+    if row.is_worker:
+        plan.report(findings.unsupported(plan.root, row))
+    plan.leave([row], Reason.UNSUPPORTED)
+    return False
+
+
+def add_all(plan: Plan, sessions: dict[str, Session]) -> None:
+    plan.session_ids += sessions
+    for session in sessions.values():
+        row = session.row
+        role = "COORDINATOR" if row.is_root else session.run_id and "WORKER"
+        parent = row.parent_session_id if row.parent_session_id in sessions and not row.is_root else None
+        named = (
+            None if role else [storable(run_id) for run_id in sorted(session.evidence)[: findings.MAX_IDS]]
+        )
+        record = {
+            "session_id": session.session_id,
+            "conversation_id": plan.root,
+            "role": role,
+            "run_id": session.run_id,
+            "parent_session_id": parent,
+            "parent_missing": parent != row.parent_session_id and not row.is_root,
+            "ambiguous": session.ambiguous and not role,
+            "agent_id": storable(row.agent_definition_id),
+            "title": storable(row.name),
+            "created_at": session.created_at,
+            "metadata": cells.metadata(
+                status=row.status,
+                sessionType=row.session_type,
+                updatedAt=row.updated_at if row.origin else None,
+                memberId=None if role else row.org_member_id,
+                parentSessionId=None if parent else row.parent_session_id,
+                placeholder=row.origin is None or None,
+                **{repairs.EVIDENCE: named or None},
+            ),
+        }
+        plan.add(tables.sessions, record, row)

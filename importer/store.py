@@ -1,0 +1,185 @@
+"""The import's side of PostgreSQL: what is there already, and writing a batch of plans."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from enum import Enum
+from itertools import chain
+from typing import Any, NamedTuple
+
+import asyncpg
+from sqlalchemy import Text, and_, case, exists, or_, select
+
+from ..db import tables
+from ..db.engine.statements import Row, Statement, among, unnested
+from ..db.errors import Code, Refusal
+from ..db.ownership import anomalies, retired_ids
+from ..migrations import runner
+from . import cells
+from .findings import Finding
+from .plans import Plan
+from .rows import Cell
+from .units import Unit
+
+# Each table refers only to earlier ones, or by a foreign key that is checked at commit.
+TABLES = (
+    tables.sessions,
+    tables.conversations,
+    tables.runs,
+    tables.mappings,
+    tables.turns,
+    tables.messages,
+    tables.mailboxes,
+    tables.tasks,
+    tables.approvals,
+    tables.events,
+)
+
+# A foreign key's check is planned once, perhaps while its table is empty, and must not scan it when it is full.
+# The lock makes imports take turns, batch by batch. All of it ends with the transaction, as PgBouncer needs.
+PREPARE = """
+SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;
+SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
+SELECT pg_advisory_xact_lock(hashtext('agent_org_import'), 0)"""
+
+
+class Use(Enum):
+    """What has become of a Session id here."""
+
+    DELETED = "DELETED"
+    IMPORTED = "IMPORTED"
+    OTHER = "OTHER"
+
+
+class Known(NamedTuple):
+    """What the database holds of a batch's ids."""
+
+    fingerprints: dict[str, bytes | None]
+    sessions: dict[str, Use]
+    run_ids: set[str]
+
+
+_s, _c = tables.sessions.c, tables.conversations.c
+_ids = unnested("wanted", id=Text)
+_ID = _ids.c.id
+# The API keeps the fingerprint of its input on each Session that it creates, or for a root on the Conversation.
+_imported = and_(
+    _s.input_hash.is_(None), ~exists().where(_c.conversation_id == _s.session_id, _c.source_hash.is_(None))
+)
+_uses = (
+    select(
+        _ID,
+        case(
+            (retired_ids.has(retired_ids.session(_ID)), Use.DELETED.value),
+            else_=select(case((_imported, Use.IMPORTED.value), else_=Use.OTHER.value))
+            .where(_s.session_id == _ID)
+            .correlate(_ids)
+            .scalar_subquery(),
+        ).label("use"),
+    )
+    .cte("uses")
+    .prefix_with("MATERIALIZED")
+)
+_SESSION_USES = Statement(select(_uses).where(_uses.c.use.is_not(None)))
+_USED_RUN_IDS = Statement(
+    select(_ID).where(
+        or_(
+            select(tables.runs.c.run_id).where(tables.runs.c.run_id == _ID).scalar_subquery().is_not(None),
+            retired_ids.has(retired_ids.run(_ID)),
+        )
+    )
+)
+_FINGERPRINTS = Statement(select(_c.conversation_id, _c.source_hash).where(among(_c.conversation_id, "ids")))
+
+
+def _valid(ids: Iterable[Cell]) -> list[str]:
+    return list(filter(cells.is_id, ids))
+
+
+def _roots(units: list[Unit]) -> list[str]:
+    return _valid(unit.root.session_id for unit in units if unit.root)
+
+
+async def has_tables(connection: asyncpg.Connection) -> bool:
+    """For a dry run, which migrates nothing and cannot read the tables of an older revision."""
+    revision = await runner.revision_of(connection)
+    if revision not in (None, runner.REVISIONS[-1]):
+        raise Refusal(
+            Code.INVALID_INPUT,
+            f"The database is at revision {revision}, not {runner.REVISIONS[-1]}, and a dry run does not "
+            "migrate it. Run `runroster migrate` first.",
+        )
+    return revision is not None
+
+
+class Store:
+    def __init__(self, connection: asyncpg.Connection, dry_run: bool, is_blank: bool) -> None:
+        """A blank database has no tables yet, and so holds nothing."""
+        self._connection = connection
+        self._dry_run = dry_run
+        self._is_blank = is_blank
+        self._written: set[str] = set()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._connection.transaction(isolation="read_committed", readonly=self._dry_run):
+            await self._connection.execute(PREPARE)
+            yield
+
+    async def _fetch(self, statement: Statement, **values: Any) -> list[Row]:
+        return [] if self._is_blank else await self._connection.fetch(*statement.bind(values))
+
+    async def survey(self, units: list[Unit]) -> Known:
+        fingerprints = await self._fetch(_FINGERPRINTS, ids=_roots(units))
+        uses = await self._fetch(_SESSION_USES, wanted_id=_valid(i for u in units for i in u.session_ids()))
+        runs = await self._fetch(_USED_RUN_IDS, wanted_id=_valid(run.id for u in units for run in u.runs))
+        return Known(
+            dict(map(tuple, fingerprints)),
+            {session_id: Use(use) for session_id, use in uses},
+            {run_id for (run_id,) in runs},
+        )
+
+    async def write(self, plans: list[Plan]) -> None:
+        for table in () if self._dry_run else TABLES:
+            if writers := [plan for plan in plans if table in plan.columns]:
+                await self._connection.copy_records_to_table(
+                    table.name,
+                    columns=writers[0].columns[table],
+                    records=chain.from_iterable(plan.values[table] for plan in writers),
+                )
+                self._written.add(table.name)
+
+    async def record_anomalies(self, units: list[Unit], plans: list[Plan]) -> list[Finding]:
+        """Store the new ones, and resolve those that held back what has now arrived. Returns the open ones."""
+        found = {key: finding for plan in plans for key, finding in plan.findings.items()}
+        orphans = _valid(key for unit in units if not unit.root for key in unit.session_ids())
+        stored = await self._fetch(
+            anomalies.ABOUT, anomaly_ids=list(found), conversation_ids=_roots(units), session_ids=orphans
+        )
+        arrived = {session_id for plan in plans for session_id in plan.session_ids}
+        still_open: dict[str, Finding] = {}
+        settled: list[str] = []
+        for *fields, resolved in stored:
+            anomaly = Finding(*fields)
+            if resolved:
+                del found[anomaly.anomaly_id]
+            elif (
+                anomaly.anomaly_id not in found
+                and (anomaly.conversation_id or anomaly.session_ids[0]) in arrived
+            ):
+                settled.append(anomaly.anomaly_id)
+            else:
+                still_open[anomaly.anomaly_id] = anomaly
+        new = [finding for key, finding in found.items() if finding != still_open.get(key)]
+        if settled and not self._dry_run:
+            await self._fetch(anomalies.RESOLVE, anomaly_ids=settled)
+        if new and not self._dry_run:
+            bound = [anomalies.RECORD.bind(finding._asdict()) for finding in new]
+            await self._connection.executemany(bound[0][0], [arguments for _, *arguments in bound])
+            self._written.add(tables.anomalies.name)
+        return sorted(
+            (still_open | found).values(), key=lambda a: (a.conversation_id or "", a.kind, a.explanation)
+        )
+
+    async def analyze(self) -> None:
+        if self._written:
+            await self._connection.execute(f"ANALYZE {', '.join(sorted(self._written))}")

@@ -1,0 +1,1 @@
+"""Running the application: its port, its processes and their signals."""

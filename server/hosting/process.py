@@ -1,0 +1,85 @@
+"""One serving process: uvicorn, tuned, and stopped gracefully by a signal."""
+
+import gc
+import logging
+import multiprocessing
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
+
+import uvicorn
+import uvloop
+
+from ...resolvers import limits
+from .. import logs
+from ..app import App, create_app
+from ..http.protocol import BoundedProtocol
+from ..settings import Settings
+from ..websocket.protocol import GuardedSocketProtocol
+
+
+def serve(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    server = Server(create_app(settings), on_ready)
+    with uvicorn.Server.capture_signals(server):
+        uvloop.run(server.serve([listener]))
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: App, on_ready: Callable[[], None]) -> None:
+        super().__init__(configuration(app))
+        self._app = app
+        self._on_ready = on_ready
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        # Opened here, a failure reaches the caller as itself and not as a logged traceback.
+        async with self._app.opened():
+            await super().serve(sockets)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        # The schema and the modules are never garbage, and requests free theirs by reference counting.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 10)
+        if not self.should_exit:
+            self._on_ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        supervisor = multiprocessing.parent_process()
+        return await super().on_tick(counter) or (supervisor is not None and not supervisor.is_alive())
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logs.write(logging.DEBUG, "Draining")
+        self._app.draining = True
+        await self._app.sockets.drain()
+        await super().shutdown(sockets)
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """They are captured around the whole run, so that one during start-up or clean-up is as gentle."""
+        return nullcontext()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn, does not raise the signal again: a drained server exits with status 0."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+
+
+def configuration(app: App) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        http=BoundedProtocol,
+        lifespan="off",
+        ws=GuardedSocketProtocol,
+        ws_max_size=limits.MAX_REQUEST_BYTES,
+        # A compressor for each socket would be most of a subscriber's memory.
+        ws_per_message_deflate=False,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than a load balancer's usual 60 s, so that it never reuses a connection as we close it.
+        timeout_keep_alive=75,
+        timeout_lame_duck=app.settings.drain_seconds,
+        timeout_graceful_shutdown=int(limits.REQUEST_SECONDS) + 1,
+    )

@@ -1,0 +1,105 @@
+"""Several serving processes on one listening socket. One that dies is replaced."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from prometheus_client import multiprocess
+
+from ...db.errors import Code, Refusal
+from .. import logs, metrics
+from ..settings import Settings
+
+POLL_SECONDS = 0.1
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self._settings = settings
+        self._listener = listener
+        self._workers: list[BaseProcess] = []
+        self._stopping = False
+
+    def run(self, count: int, on_ready: Callable[[], None]) -> None:
+        with ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, self._request_stop))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="runroster-metrics-"))
+            os.environ[metrics.SHARED_FOLDER] = folder
+            stack.callback(os.environ.pop, metrics.SHARED_FOLDER)
+            stack.callback(self._stop)
+
+            reports = [self._start() for _ in range(count)]
+            if all(self._started(report) for report in reports):
+                on_ready()
+            while not self._stopping:
+                wait([worker.sentinel for worker in self._workers], POLL_SECONDS)
+                self._replace_the_dead(count)
+
+    def _request_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _start(self) -> Any:
+        # Spawned and not forked, so that a worker inherits no lock, thread or connection.
+        context = multiprocessing.get_context("spawn")
+        report, reporter = context.Pipe(duplex=False)
+        with reporter:
+            worker = context.Process(target=_work, args=(self._settings, self._listener, reporter))
+            worker.start()
+        self._workers.append(worker)
+        return report
+
+    def _started(self, report: Connection) -> bool:
+        """Waits until a worker serves, and raises the reason if it cannot. False if told to stop."""
+        with report:
+            while not (self._stopping or report.poll(POLL_SECONDS)):
+                pass
+            if self._stopping:
+                return False
+            try:
+                problem = report.recv()
+            except EOFError:
+                problem = "A worker process died while starting."
+        if problem:
+            raise Refusal(Code.UNAVAILABLE, problem)
+        return True
+
+    def _replace_the_dead(self, count: int) -> None:
+        for worker in [worker for worker in self._workers if not worker.is_alive()]:
+            self._workers.remove(worker)
+            multiprocess.mark_process_dead(worker.pid)
+            if not self._stopping:
+                logs.write(logging.ERROR, "A worker process died", worker=worker.pid, status=worker.exitcode)
+        if len(self._workers) < count and not self._stopping:
+            # If the database is away just now, the other workers stay up and the next round tries again.
+            with suppress(Refusal):
+                self._started(self._start())
+
+    def _stop(self) -> None:
+        self._listener.close()
+        for worker in self._workers:
+            worker.terminate()
+        for worker in self._workers:
+            worker.join()
+
+
+def _work(settings: Settings, listener: socket.socket, reporter: Connection) -> None:
+    from . import process  # Imported here, so that the supervisor never holds the schema in memory.
+
+    def report(problem: str | None = None) -> None:
+        with suppress(BrokenPipeError):
+            reporter.send(problem)
+
+    logs.configure(settings.log_level)
+    try:
+        process.serve(settings, listener, report)
+    except Refusal as refusal:
+        report(refusal.message)

@@ -1,0 +1,231 @@
+"""The graphql-transport-ws protocol on one socket."""
+
+import asyncio
+import logging
+from contextlib import aclosing, suppress
+from enum import IntEnum
+from time import perf_counter
+from typing import Any
+
+from msgspec import Raw
+from starlette.types import Receive, Send
+
+from ...db.errors import Code, Refusal
+from ...executor import Bound
+from ...resolvers import json, limits
+from .. import failures, logs, metrics, parameters
+from ..access import Access
+from ..api import Answer, Api
+
+PROTOCOL = "graphql-transport-ws"
+ACKNOWLEDGEMENT = '{"type":"connection_ack"}'
+INIT_SECONDS = 10
+RETRY_SECONDS = 0.5
+CLOSE_SECONDS = 5
+MAX_ID_CHARACTERS = 255
+
+
+class Close(IntEnum):
+    INTERNAL_ERROR = 1011
+    RESTARTING = 1012
+    TRY_AGAIN_LATER = 1013
+    BAD_MESSAGE = 4400
+    NOT_INITIALISED = 4401
+    FORBIDDEN = 4403
+    INIT_TIMEOUT = 4408
+    DUPLICATE_ID = 4409
+    INITIALISED_TWICE = 4429
+
+
+class _Closing(Exception):
+    """Ends the socket, with a close code and a reason."""
+
+
+class Transport:
+    def __init__(self, api: Api, access: Access, max_operations: int, receive: Receive, send: Send) -> None:
+        self._api = api
+        self._access = access
+        self._max_operations = max_operations
+        self._receive = receive
+        self._asgi_send = send
+        self._lifetime = asyncio.timeout(INIT_SECONDS)
+        self._farewell: tuple[Close, str] | None = None
+        self._draining = False
+        # An id is free again as soon as its operation is stopped, but the task may still be cleaning up.
+        self._by_id: dict[str, asyncio.Task[None]] = {}
+        self.operations: dict[asyncio.Task[None], str] = {}
+        self.authorization = b""
+
+    async def serve(self) -> None:
+        try:
+            async with self._lifetime:
+                await self._asgi_send({"type": "websocket.accept", "subprotocol": PROTOCOL})
+                while await self._handle_next():
+                    pass
+        except TimeoutError:
+            await self._end(self._farewell or (Close.INIT_TIMEOUT, "Send connection_init first."))
+        except _Closing as closing:
+            await self._end(closing.args)
+        except Exception as error:
+            logs.write(logging.ERROR, "Unexpected error on a socket", error)
+            await self._end((Close.INTERNAL_ERROR, "Internal error."))
+        finally:
+            await self._stop_operations()
+
+    def close(self, code: Close, reason: str) -> None:
+        """Ends the socket from outside, even while it is stuck behind a client that does not read."""
+        if self._farewell is None and not self._lifetime.expired():
+            self._farewell = (code, reason)
+            with suppress(RuntimeError):  # It has just ended by itself.
+                self._lifetime.reschedule(0)
+
+    async def drain(self) -> None:
+        self._draining = True
+        if finite := [task for task, kind in self.operations.items() if kind != "subscription"]:
+            await asyncio.wait(finite, timeout=limits.REQUEST_SECONDS)
+        self.close(Close.RESTARTING, "The server is stopping. Reconnect.")
+
+    async def _end(self, farewell: tuple[Any, ...]) -> None:
+        await self._stop_operations()
+        # The socket may be gone or closing already, or have no room left for a close frame.
+        with suppress(OSError, RuntimeError):
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await self._asgi_send({"type": "websocket.close", "code": farewell[0], "reason": farewell[1]})
+
+    async def _stop_operations(self) -> None:
+        for task in self._by_id.values():
+            task.cancel()
+        self._by_id.clear()
+        await asyncio.gather(*self.operations, return_exceptions=True)
+
+    async def _handle_next(self) -> bool:
+        frame = await self._receive()
+        if frame["type"] == "websocket.disconnect":
+            return False
+        try:
+            message = parameters.decode(frame.get("text") or "", "message")
+        except Refusal:
+            raise _Closing(Close.BAD_MESSAGE, "Send each message as JSON text.") from None
+        match message:
+            case {"type": "connection_init"}:
+                await self._initialise(message.get("payload"))
+            case {"type": "ping"}:
+                await self._send({"type": "pong"})
+            case {"type": "pong"}:
+                pass
+            case {"type": "subscribe" | "complete"} if not self.authorization:
+                raise _Closing(Close.NOT_INITIALISED, "Send connection_init first.")
+            case {"type": "subscribe", "id": str(name), "payload": dict(payload)} if _is_id(name):
+                await self._start(name, payload)
+            case {"type": "complete", "id": str(name)}:
+                if task := self._by_id.pop(name, None):
+                    task.cancel()
+            case _:
+                raise _Closing(Close.BAD_MESSAGE, f"This is not a {PROTOCOL} message.")
+        return True
+
+    async def _initialise(self, payload: Any) -> None:
+        if self.authorization:
+            raise _Closing(Close.INITIALISED_TWICE, "Send connection_init once.")
+        authorization = _authorization(payload)
+        try:
+            await self._access.identify(authorization)
+        except Refusal as refusal:
+            failures.of_request(refusal, logs.request_id())
+            if refusal.code == Code.UNAUTHENTICATED:
+                raise _Closing(Close.FORBIDDEN, f"UNAUTHENTICATED: {refusal.message}") from None
+            raise _Closing(Close.TRY_AGAIN_LATER, "UNAVAILABLE: Retry shortly.") from None
+        self.authorization = authorization
+        if self._farewell is None:
+            self._lifetime.reschedule(None)
+        await self._send(Raw(ACKNOWLEDGEMENT))
+
+    async def _start(self, name: str, payload: dict[str, Any]) -> None:
+        if name in self._by_id:
+            raise _Closing(Close.DUPLICATE_ID, "An operation with this id is still running.")
+        started, request_id = perf_counter(), logs.request_id()
+        try:
+            if self._draining:
+                raise Refusal(Code.UNAVAILABLE, "The server is stopping. Reconnect and retry.")
+            if len(self._by_id) >= self._max_operations:
+                message = f"A socket runs at most {self._max_operations} operations at once. Open another."
+                raise Refusal(Code.LIMIT_EXCEEDED, message)
+            kind, bound = self._api.bind(*parameters.from_object(payload))
+        except Exception as error:
+            await self._send({"type": "error", "id": name, "payload": failures.of_request(error, request_id)})
+            metrics.socket_seconds["refused"].observe(perf_counter() - started)
+            return
+        task = self._by_id[name] = asyncio.create_task(self._operate(name, kind, bound, request_id))
+        self.operations[task] = kind
+        task.add_done_callback(self.operations.pop)
+
+    async def _operate(self, name: str, kind: str, bound: Bound, request_id: str) -> None:
+        try:
+            if kind == "subscription":
+                await self._follow(name, bound, request_id)
+            else:
+                answer = await self._answer(kind, bound, request_id)
+                await self._send_answer(name, answer, request_id)
+            last = {"type": "complete", "id": name}
+        except Exception as error:
+            if isinstance(error, Refusal) and error.code == Code.UNAUTHENTICATED:
+                return self.close(Close.FORBIDDEN, "The token has been revoked.")
+            last = {"type": "error", "id": name, "payload": failures.of_request(error, request_id)}
+        # Sent before the id is freed, so that a client that never reads cannot pile up operations.
+        await self._send(last)
+        self._by_id.pop(name, None)
+        return None
+
+    async def _follow(self, name: str, bound: Bound, request_id: str) -> None:
+        source: Any = await self._api.events(bound, await self._access.identify(self.authorization))
+        async with aclosing(source):
+            async for event in source:
+                answer = await self._whole_answer(bound, request_id, event)
+                await self._send_answer(name, answer, request_id)
+                # A backlog needs no I/O, and would otherwise keep the loop from everyone else.
+                await asyncio.sleep(0)
+
+    async def _whole_answer(self, bound: Bound, request_id: str, event: Any) -> Answer:
+        """Waits out an outage: a subscriber is sent each Event once, so it must not get a broken one."""
+        while True:
+            try:
+                answer = await self._answer("subscription", bound, request_id, event)
+                if Code.UNAVAILABLE not in failures.codes(answer.get("errors", ())):
+                    return answer
+            except Refusal as refusal:
+                if refusal.code != Code.UNAVAILABLE:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _answer(self, kind: str, bound: Bound, request_id: str, event: Any = None) -> Answer:
+        started = perf_counter()
+        try:
+            async with asyncio.timeout(limits.REQUEST_SECONDS):
+                actor = await self._access.identify(self.authorization)
+                return await self._api.answer(bound, actor, request_id, event)
+        except TimeoutError:
+            raise failures.out_of_time() from None
+        finally:
+            metrics.socket_seconds[kind].observe(perf_counter() - started)
+
+    async def _send_answer(self, name: str, answer: Answer, request_id: str) -> None:
+        await self._send({"type": "next", "id": name, "payload": Raw(self._api.encode(answer, request_id))})
+
+    async def _send(self, message: dict[str, Any] | Raw) -> None:
+        """Waits while the client is behind, which is what holds a slow subscriber's feed back."""
+        text = json.encode(message).decode()
+        try:
+            await self._asgi_send({"type": "websocket.send", "text": text})
+        except (OSError, RuntimeError):
+            # uvicorn raises the first once the client has gone, and the second after a missed keep-alive.
+            self.close(Close.TRY_AGAIN_LATER, "The connection was lost.")
+
+
+def _is_id(name: str) -> bool:
+    return 0 < len(name) <= MAX_ID_CHARACTERS and name.isprintable()
+
+
+def _authorization(payload: Any) -> bytes:
+    fields = payload.items() if isinstance(payload, dict) else ()
+    value = next((value for name, value in fields if name.lower() == "authorization"), "")
+    return value.encode(errors="replace") if isinstance(value, str) else b""
