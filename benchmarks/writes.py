@@ -13,8 +13,10 @@ from itertools import count, islice
 from typing import Any
 from unittest import mock
 
-from runroster.db.engine import connections, database, statements
-from runroster.db.engine.writes import Actor
+import asyncpg
+
+from runroster.db.engine import connections, database
+from runroster.db.engine.writes import SYSTEM
 from runroster.postgres import programs
 from runroster.server.api import Api
 
@@ -27,6 +29,7 @@ CONNECTIONS = 32
 MOST_PER_SECOND = 4_000
 # Numbers are zero-padded to six digits in ids. These stand in for pgbench's variables while statements are recorded.
 _FIRST_EMPTY, _NUMBER, _CONVERSATION = 100_000, 999_999, 99
+_SEQUENCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -116,43 +119,41 @@ def measure(stand: Stand) -> Iterator[Figure]:
 async def _record(url: str, write: Write) -> str:
     """The write's transactions as a pgbench script."""
     lines: list[str] = []
-    bind = statements.Statement.bind
+    fetch = asyncpg.Connection.fetch
+    sequence = 0
 
-    def recording(statement: statements.Statement, values: dict[str, Any]) -> tuple[Any, ...]:
-        text, names = statement.compiled
-        text = re.sub(
-            r"\$(\d+)", lambda match: _argument(names[int(match[1]) - 1], values), " ".join(text.split())
+    async def recording(connection: asyncpg.Connection, text: str, *arguments: Any) -> Any:
+        nonlocal sequence
+        rows = await fetch(connection, text, *arguments)
+        line = re.sub(
+            r"\$(\d+)", lambda match: _literal(arguments[int(match[1]) - 1], sequence), " ".join(text.split())
         )
         if "FOR NO KEY UPDATE" in text:
+            sequence = rows[0]["locked_last_event_sequence"]
             lines.extend(
-                ["COMMIT;"] * bool(lines) + ["BEGIN ISOLATION LEVEL READ COMMITTED;", rf"{text} \gset"]
+                ["COMMIT;"] * bool(lines) + ["BEGIN ISOLATION LEVEL READ COMMITTED;", rf"{line} \gset"]
             )
-        elif "pg_notify" not in text:
-            lines.append(f"{text};")
-        return bind(statement, values)
+        elif "agent_org_" in text:
+            lines.append(f"{line};")
+        return rows
 
     async with database.Database.open(url) as opened, Api.open(opened) as api:
-        with mock.patch.object(statements.Statement, "bind", recording):
-            answer = await api.execute(
-                write.query, write.variables(_NUMBER, _CONVERSATION), Actor("bench", "admin")
-            )
+        recorded = [dataset.conversation(_NUMBER), dataset.conversation(_CONVERSATION)]
+        mark = f"UPDATE agent_org_conversations SET last_event_sequence = {_SEQUENCE} WHERE conversation_id = ANY ($1)"
+        await opened.fetch_sql(mark, recorded)
+        with mock.patch.object(asyncpg.Connection, "fetch", recording):
+            answer = await api.execute(write.query, write.variables(_NUMBER, _CONVERSATION), SYSTEM)
     if "errors" in answer:
         raise SystemExit(f"{write.name} answered {answer['errors']}")
     return "\n".join([*lines, "COMMIT;"])
 
 
-def _argument(name: str, values: dict[str, Any]) -> str:
-    if name == "now":
-        return "now()"
-    if name in ("event_sequence", "last_event_sequence"):
-        sequences = [f":locked_last_event_sequence + {n + 1}" for n in range(len(values["event_sequence"]))]
-        return f"ARRAY[{', '.join(sequences)}]" if name == "event_sequence" else f"({sequences[-1]})"
-    return _literal(values[name])
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"ARRAY[{', '.join(map(_literal, value))}]"
+def _literal(value: Any, sequence: int) -> str:
+    if isinstance(value, list | tuple):
+        return f"ARRAY[{', '.join(_literal(item, sequence) for item in value)}]"
+    if isinstance(value, int) and value > _SEQUENCE:
+        # A time is a far larger number than an Event's.
+        return "now()" if value > 2 * _SEQUENCE else f"(:locked_last_event_sequence + {value - sequence})"
     if isinstance(value, bytes):
         return f"decode('{value.hex()}', 'hex')"
     if not isinstance(value, str):

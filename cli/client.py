@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ..db.access.tokens import Actor
 from ..db.engine.database import Database
+from ..db.enums import Role
 from ..db.errors import Code, Refusal
 from ..server.api import Api
 from .environment import database_url
@@ -14,7 +15,7 @@ T = TypeVar("T")
 Data = dict[str, Any]
 
 # Whoever can run a command can reach the database, and so could make an admin token anyway.
-_ACTOR = Actor("command-line", "admin")
+_ACTOR = Actor("command-line", Role.ADMIN)
 
 
 class Client:

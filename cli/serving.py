@@ -7,6 +7,7 @@ import click
 
 from ..db.access import tokens
 from ..db.engine.database import Database
+from ..db.enums import Role
 from ..db.errors import Code, Refusal
 from ..server.hosting import listener
 from .environment import database_url
@@ -30,10 +31,10 @@ def serve(host: str, port: int, workers: int) -> None:
 
 async def _first_token(url: str) -> str | None:
     async with Database.open(url, pool_size=1) as database:
-        if await tokens.listing(database):
+        if await database.fetch(tokens.listing()):
             return None
         try:
-            return await tokens.create(database, _FIRST_TOKEN, "admin")
+            return await tokens.create(database, _FIRST_TOKEN, Role.ADMIN)
         except Refusal as refusal:
             # The name is taken: another replica won, and prints it.
             if refusal.code == Code.INVALID_INPUT:

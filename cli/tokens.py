@@ -14,6 +14,7 @@ from rich.text import Text
 from ..db import errors, times, values
 from ..db.access import tokens
 from ..db.engine.database import Database
+from ..db.enums import Role
 from .environment import database_url
 from .terminal import moment, plain
 
@@ -22,9 +23,9 @@ T = TypeVar("T")
 
 def create(name: str, role: str) -> None:
     values.identifier(name, "NAME")
-    if role.lower() not in tokens.ROLES:
-        raise errors.invalid("--role", f"must be one of {', '.join(tokens.ROLES)}")
-    click.echo(_run(lambda database: tokens.create(database, name, role.lower())))
+    if role.lower() not in list(Role):
+        raise errors.invalid("--role", f"must be one of {', '.join(Role)}")
+    click.echo(_run(lambda database: tokens.create(database, name, Role(role.lower()))))
 
 
 def revoke(name: str) -> None:
@@ -36,7 +37,7 @@ def revoke(name: str) -> None:
 def show(as_json: bool) -> None:
     rows = [
         (name, role, *(None if time is None else times.rfc3339(time) for time in stamps))
-        for name, role, *stamps in _run(tokens.listing)
+        for name, role, *stamps in _run(lambda database: database.fetch(tokens.listing()))
     ]
     if as_json:
         listed = [dict(zip(("name", "role", "createdAt", "revokedAt"), row, strict=True)) for row in rows]

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Select,
     Table,
     Text,
 )
@@ -19,17 +20,19 @@ from sqlalchemy.dialects.postgresql import ARRAY
 schema = MetaData()
 
 Expression: TypeAlias = ColumnElement[Any]
+SelectQuery: TypeAlias = Select[*tuple[Any, ...]]
 
-Time = DateTime(timezone=True)
+Timestamp = DateTime(timezone=True)
 Texts = ARRAY(Text)
+TableColumn: TypeAlias = Column[Any]
 
 
-class Long(Text):
+class DeferredText(Text):
     """Text that may be large. Rows carry it only while it is short: see `records`."""
 
 
-class LongList(ARRAY[str]):
-    """A list of ids that may be large, and is carried like `Long`."""
+class DeferredList(ARRAY[str]):
+    """A list of ids that may be large, and is carried like `DeferredText`."""
 
     def __init__(self, item_type: Any = Text) -> None:
         super().__init__(item_type)
@@ -56,9 +59,9 @@ sessions = _table(
     parent_missing=Boolean,
     ambiguous=Boolean,
     agent_id=Text,
-    title=Long,
-    metadata=Long,
-    created_at=Time,
+    title=DeferredText,
+    metadata=DeferredText,
+    created_at=Timestamp,
     input_hash=LargeBinary,
 )
 
@@ -66,10 +69,10 @@ conversations = _table(
     "conversations",
     "conversation_id",
     conversation_id=Text,
-    title=Long,
-    labels=LongList,
-    metadata=Long,
-    created_at=Time,
+    title=DeferredText,
+    labels=DeferredList,
+    metadata=DeferredText,
+    created_at=Timestamp,
     last_run_number=Integer,
     run_count=Integer,
     last_event_sequence=Integer,
@@ -80,7 +83,7 @@ conversations = _table(
 )
 
 labels = _table(
-    "labels", "label created_at conversation_id", label=Text, created_at=Time, conversation_id=Text
+    "labels", "label created_at conversation_id", label=Text, created_at=Timestamp, conversation_id=Text
 )
 
 runs = _table(
@@ -94,13 +97,13 @@ runs = _table(
     approval_policy=Text,
     continued_from_run_id=Text,
     originating_message_id=Text,
-    created_at=Time,
-    updated_at=Time,
-    completed_at=Time,
-    goal=Long,
-    summary=Long,
-    end_reason=Long,
-    metadata=Long,
+    created_at=Timestamp,
+    updated_at=Timestamp,
+    completed_at=Timestamp,
+    goal=DeferredText,
+    summary=DeferredText,
+    end_reason=DeferredText,
+    metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
@@ -125,17 +128,17 @@ turns = _table(
     conversation_id=Text,
     position=BigInteger,
     status=Text,
-    created_at=Time,
-    started_at=Time,
-    finished_at=Time,
+    created_at=Timestamp,
+    started_at=Timestamp,
+    finished_at=Timestamp,
     finished_by_holder=Boolean,
     lease_seconds=Integer,
-    lease_expires_at=Time,
+    lease_expires_at=Timestamp,
     claim_id=Text,
     attempt=Integer,
     message_ids=Texts,
-    error=Long,
-    metadata=Long,
+    error=DeferredText,
+    metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
@@ -148,15 +151,15 @@ messages = _table(
     sender=Text,
     from_member_id=Text,
     to_member_id=Text,
-    created_at=Time,
-    read_at=Time,
-    text=Long,
-    metadata=Long,
+    created_at=Timestamp,
+    read_at=Timestamp,
+    text=DeferredText,
+    metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
 mailboxes = _table(
-    "mailboxes", "run_id member_id", run_id=Text, member_id=Text, failed_wakes=Integer, due_at=Time
+    "mailboxes", "run_id member_id", run_id=Text, member_id=Text, failed_wakes=Integer, due_at=Timestamp
 )
 
 tasks = _table(
@@ -167,13 +170,13 @@ tasks = _table(
     position=BigInteger,
     status=Text,
     owner_member_id=Text,
-    blocked_by=LongList,
-    created_at=Time,
-    updated_at=Time,
-    subject=Long,
-    description=Long,
-    output=Long,
-    metadata=Long,
+    blocked_by=DeferredList,
+    created_at=Timestamp,
+    updated_at=Timestamp,
+    subject=DeferredText,
+    description=DeferredText,
+    output=DeferredText,
+    metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
@@ -186,13 +189,13 @@ approvals = _table(
     member_id=Text,
     task_id=Text,
     status=Text,
-    created_at=Time,
-    decided_at=Time,
+    created_at=Timestamp,
+    decided_at=Timestamp,
     decided_by=Text,
-    title=Long,
-    content=Long,
-    feedback=Long,
-    metadata=Long,
+    title=DeferredText,
+    content=DeferredText,
+    feedback=DeferredText,
+    metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
@@ -202,11 +205,11 @@ events = _table(
     conversation_id=Text,
     sequence=Integer,
     kind=Text,
-    created_at=Time,
+    created_at=Timestamp,
     actor=Text,
     run_id=Text,
     session_id=Text,
-    details=Long,
+    details=DeferredText,
 )
 
 requests = _table(
@@ -231,11 +234,17 @@ anomalies = _table(
     conversation_id=Text,
     run_ids=Texts,
     session_ids=Texts,
-    explanation=Long,
-    resolved_at=Time,
+    explanation=DeferredText,
+    resolved_at=Timestamp,
     resolved=Boolean,
 )
 
 tokens = _table(
-    "tokens", "secret_hash", secret_hash=LargeBinary, name=Text, role=Text, created_at=Time, revoked_at=Time
+    "tokens",
+    "secret_hash",
+    secret_hash=LargeBinary,
+    name=Text,
+    role=Text,
+    created_at=Timestamp,
+    revoked_at=Timestamp,
 )

@@ -5,9 +5,12 @@ Making a datetime costs as much as the rest of a row, and most times in a row ar
 
 from datetime import datetime, timedelta
 from operator import itemgetter
+from typing import Annotated, TypeAlias
 
 import asyncpg
 import msgspec
+
+Time: TypeAlias = Annotated[int, "timestamptz"]
 
 SECOND = 1_000_000
 
@@ -27,7 +30,7 @@ async def carry_as_integers(connection: asyncpg.Connection) -> None:
     )
 
 
-def rfc3339(time: int) -> str:
+def rfc3339(time: Time) -> str:
     # Several times faster than `isoformat`, but it leaves out a fraction of zero.
     text = msgspec.to_builtins(_EPOCH + _MICROSECOND * time)
     return f"{text}+00:00" if time % SECOND else f"{text}.000000+00:00"

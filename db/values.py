@@ -1,15 +1,29 @@
 """What an id and a text must be like to be stored, whether they come from the API or from an import."""
 
 import re
-from typing import Any
+from enum import Enum
+from typing import Any, Final
 
 from .errors import invalid, too_large
 
 MAX_ID_BYTES = 255
 
+
+class LeftOut(Enum):
+    """The value of an input that was not given, where that differs from null."""
+
+    LEFT_OUT = "left out"
+
+
+LEFT_OUT: Final = LeftOut.LEFT_OUT
+
 _UNFIT_FOR_ID = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # PostgreSQL can store neither NUL nor half an emoji, and model output holds both.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def given(input: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in input.items() if value is not LEFT_OUT}
 
 
 def identifier(value: str, field: str) -> str:

@@ -2,24 +2,42 @@
 
 from .engine import Engine
 from .errors import LimitExceeded, RequestError
-from .fields import Column, Rows, Typed, Value, column_attribute, column_field, root_field
+from .fields import (
+    Deferred,
+    Parents,
+    Reads,
+    Resolver,
+    Typed,
+    Value,
+    Vector,
+    root_field,
+    union,
+    vector_attribute,
+    vector_field,
+)
 from .limits import Limits
 from .operations import Bound, Operation
 from .schemas import build_schema
+from .vectors import plain
 
 __all__ = [
     "Bound",
-    "Column",
+    "Deferred",
     "Engine",
     "LimitExceeded",
     "Limits",
     "Operation",
+    "Parents",
+    "Reads",
     "RequestError",
-    "Rows",
+    "Resolver",
     "Typed",
     "Value",
+    "Vector",
     "build_schema",
-    "column_attribute",
-    "column_field",
+    "plain",
     "root_field",
+    "union",
+    "vector_attribute",
+    "vector_field",
 ]

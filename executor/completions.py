@@ -1,4 +1,4 @@
-"""Turning the column that a resolver returned into values of the answer.
+"""Turning the vector that a resolver returned into values of the answer.
 
 The answer is built from the top. An object is first a copy of its selection's template, and each
 of its keys is filled in by a job. A position that fails holds its exception until `failures`
@@ -16,13 +16,13 @@ from graphql.pyutils import is_iterable
 
 from . import leaves
 from .errors import LimitExceeded
-from .fields import Rows, Typed
+from .fields import Parents, Typed
 from .limits import Limits
 from .plans import Plan, Selection, Step
 from .shapes import LEAF, LIST, OBJECT, Shape
 
 Objects: TypeAlias = list[dict[str, Any]]
-Job: TypeAlias = tuple[Step, Rows, Objects]
+Job: TypeAlias = tuple[Step, Parents, Objects]
 """Resolve the step for these parents, and store the values in these objects."""
 
 MOST_PARENTS = 1_000
@@ -36,21 +36,31 @@ _present: set[type] = set()
 
 
 class Completion:
-    __slots__ = ("bytes_left", "concrete", "failed", "jobs", "limits", "objects_left", "plan")
+    __slots__ = (
+        "bytes_left",
+        "concrete",
+        "deferred_bytes",
+        "failed",
+        "jobs",
+        "limits",
+        "objects_left",
+        "plan",
+    )
 
     def __init__(self, plan: Plan, limits: Limits) -> None:
         self.plan = plan
         self.limits = limits
         self.bytes_left = limits.answer_bytes
         self.objects_left = limits.objects
+        self.deferred_bytes = 0
         self.jobs: deque[Job] = deque()
         self.failed: set[Step] = set()
         # The selection of each object under an interface or union, by the object's id.
         self.concrete: dict[int, Selection] = {}
 
-    def store(self, step: Step, column: Sequence[Any], objects: Objects) -> None:
+    def store(self, step: Step, vector: Sequence[Any], objects: Objects) -> None:
         key = step.key
-        for target, value in zip(objects, self._complete(step, step.shape, column)):  # noqa: B905
+        for target, value in zip(objects, self._complete(step, step.shape, vector)):  # noqa: B905
             target[key] = value
 
     def exceeded(self) -> LimitExceeded:
@@ -58,39 +68,39 @@ class Completion:
         limit = f"{limits.objects:,} objects" if self.objects_left < 0 else f"{limits.answer_bytes:,} bytes"
         return LimitExceeded(f"The answer would have more than {limit}. Ask for fewer rows or fields.")
 
-    def _complete(self, step: Step, shape: Shape, column: Sequence[Any]) -> Sequence[Any]:
-        """Complete a column that is not empty. Neither it nor the lists in it are changed."""
+    def _complete(self, step: Step, shape: Shape, vector: Sequence[Any]) -> Sequence[Any]:
+        """Complete a vector that is not empty. Neither it nor the lists in it are changed."""
         kind = shape.kind
         if kind is LEAF:
             try:
-                serialised = shape.serialise(column)
+                serialised = shape.serialise(vector)
             except Exception:
                 serialised = None
             if serialised is None:
-                return self._with_gaps(step, shape, column)
+                return self._with_gaps(step, shape, vector)
             self.bytes_left -= serialised[1]
             if self.bytes_left < 0:
                 raise self.exceeded()
             return serialised[0]
         if kind is LIST:
-            if _LISTS.issuperset(map(type, column)):
-                return self._lists(step, shape, column)
-        elif kind is OBJECT and _present.issuperset(map(type, column)):
-            return self._objects(step, shape.type, column)
-        return self._with_gaps(step, shape, column)
+            if _LISTS.issuperset(map(type, vector)):
+                return self._lists(step, shape, vector)
+        elif kind is OBJECT and _present.issuperset(map(type, vector)):
+            return self._objects(step, shape.type, vector)
+        return self._with_gaps(step, shape, vector)
 
-    def _with_gaps(self, step: Step, shape: Shape, column: Sequence[Any]) -> Sequence[Any]:
-        """Set nulls and failures aside, and complete the rest as one column."""
-        kinds = set(map(type, column))
+    def _with_gaps(self, step: Step, shape: Shape, vector: Sequence[Any]) -> Sequence[Any]:
+        """Set nulls and failures aside, and complete the rest as one vector."""
+        kinds = set(map(type, vector))
         if kinds == {NoneType} and not shape.required:
-            return column
+            return vector
         for kind in kinds - _present:
             if kind is not NoneType and not issubclass(kind, Exception):
                 _present.add(kind)
-        positions = [position for position, value in enumerate(column) if type(value) in _present]
-        results = list(column)
+        positions = [position for position, value in enumerate(vector) if type(value) in _present]
+        results = list(vector)
         if positions:
-            completed = self._irregular(step, shape, [column[position] for position in positions])
+            completed = self._irregular(step, shape, [vector[position] for position in positions])
             for position, value in zip(positions, completed, strict=True):
                 results[position] = value
         failures = [
@@ -104,43 +114,43 @@ class Completion:
             self._spend(_ERROR_BYTES * len(failures))
         return results
 
-    def _irregular(self, step: Step, shape: Shape, column: list[Any]) -> Sequence[Any]:
+    def _irregular(self, step: Step, shape: Shape, vector: list[Any]) -> Sequence[Any]:
         if shape.kind is OBJECT:
-            return self._objects(step, shape.type, column)
+            return self._objects(step, shape.type, vector)
         if shape.kind is LIST:
-            return self._complete(step, shape, [_as_list(step, value) for value in column])
+            return self._complete(step, shape, [_as_list(step, value) for value in vector])
         if shape.kind is LEAF:
-            results = [leaves.serialise_one(shape.type, value) for value in column]
+            results = [leaves.serialise_one(shape.type, value) for value in vector]
             self._spend(sum(map(leaves.size, results)))
             return results
-        return self._abstract(step, shape, column)
+        return self._abstract(step, shape, vector)
 
     def _spend(self, size: int) -> None:
         self.bytes_left -= size
         if self.bytes_left < 0:
             raise self.exceeded()
 
-    def _lists(self, step: Step, shape: Shape, column: Sequence[Any]) -> list[list[Any]]:
-        lengths = [*map(len, column)]
+    def _lists(self, step: Step, shape: Shape, vector: Sequence[Any]) -> list[list[Any]]:
+        lengths = [*map(len, vector)]
         total = sum(lengths)
         if not total:
-            return [[] for _ in column]
+            return [[] for _ in vector]
         self._spend(3 * total)
-        if len(column) == 1:
-            return [list(self._complete(step, shape.item, column[0]))]
-        items = iter(self._complete(step, shape.item, [*chain.from_iterable(column)]))
+        if len(vector) == 1:
+            return [list(self._complete(step, shape.item, vector[0]))]
+        items = iter(self._complete(step, shape.item, [*chain.from_iterable(vector)]))
         return [[*islice(items, length)] for length in lengths]
 
-    def _abstract(self, step: Step, shape: Shape, column: list[Any]) -> list[Any]:
+    def _abstract(self, step: Step, shape: Shape, vector: list[Any]) -> list[Any]:
         by_type: dict[str | None, list[int]] = {}
-        for position, value in enumerate(column):
+        for position, value in enumerate(vector):
             by_type.setdefault(value.type_name if type(value) is Typed else None, []).append(position)
         schema = self.plan.schema
-        results = list(column)
+        results = list(vector)
         for name, positions in by_type.items():
             kind = schema.get_type(name) if name else None
             if isinstance(kind, GraphQLObjectType) and schema.is_sub_type(shape.type, kind):
-                objects = self._objects(step, kind, [column[position].row for position in positions])
+                objects = self._objects(step, kind, [vector[position].row for position in positions])
                 if kind.name in step.selections:
                     self.concrete.update(zip(map(id, objects), repeat(step.selections[kind.name])))
             else:
@@ -150,7 +160,7 @@ class Completion:
                 results[position] = value
         return results
 
-    def _objects(self, step: Step, kind: GraphQLObjectType, rows: Rows) -> list[Any]:
+    def _objects(self, step: Step, kind: GraphQLObjectType, rows: Parents) -> list[Any]:
         count = len(rows)
         try:
             selection = step.selections.get(kind.name) or self.plan.below(step, kind)
@@ -163,16 +173,32 @@ class Completion:
         if self.objects_left < 0 or self.bytes_left < 0:
             raise self.exceeded()
         objects = [*map(dict.copy, repeat(selection.template, count))]
-        if count > MOST_PARENTS or size > _MOST_BYTES_AT_ONCE:
-            for start in range(0, count, MOST_PARENTS):
-                part = rows[start : start + MOST_PARENTS], objects[start : start + MOST_PARENTS]
-                self.jobs.extend((child, *part) for child in selection.steps)
-            return objects
+        deferred = 0
+        for size_of in selection.deferred_sizes:
+            deferred += sum(filter(None, map(size_of, rows)))
+        if deferred:
+            # Their sizes are known, so an answer that they would make too large is refused before they are read.
+            self.deferred_bytes += deferred
+            if self.deferred_bytes > self.limits.answer_bytes:
+                raise self.exceeded()
+            self._in_parts([selection.refetch], rows, objects)
+        else:
+            self.fill(selection, rows, objects)
+        return objects
+
+    def fill(self, selection: Selection, rows: Parents, objects: Objects) -> None:
+        if len(rows) > MOST_PARENTS or len(rows) * selection.size > _MOST_BYTES_AT_ONCE:
+            self._in_parts(selection.steps, rows, objects)
+            return
         for child in selection.plain:
             self.store(child, child.resolve(rows, None), objects)
         for child in selection.resolved:
             self.jobs.append((child, rows, objects))
-        return objects
+
+    def _in_parts(self, steps: list[Step], rows: Parents, objects: Objects) -> None:
+        for start in range(0, len(rows), MOST_PARENTS):
+            part = rows[start : start + MOST_PARENTS], objects[start : start + MOST_PARENTS]
+            self.jobs.extend((step, *part) for step in steps)
 
 
 def _as_list(step: Step, value: Any) -> list[Any] | Exception:

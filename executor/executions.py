@@ -8,11 +8,11 @@ from typing import Any
 from graphql import ExecutionResult, GraphQLError, GraphQLResolveInfo, OperationType, default_field_resolver
 from graphql.pyutils import Path, is_awaitable
 
-from . import columns, failures
+from . import failures, vectors
 from .arguments import Arguments
 from .completions import MOST_PARENTS, Completion, Objects
 from .errors import LimitExceeded
-from .fields import Rows
+from .fields import Parents
 from .limits import Limits
 from .plans import Plan, Selection, Step
 from .variables import Variables
@@ -33,8 +33,7 @@ class Execution(Completion):
         Completion.__init__(self, plan, limits)
         self._variables = variables
         self._context = context
-        # A context with this method is told which fields lie beneath each one that it is used to resolve.
-        self._narrow = getattr(context, "for_fields", None)
+        self._narrow = getattr(context, "for_reads", None)
         self._root = root
         self._ordinary_calls = 0
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
@@ -116,7 +115,7 @@ class Execution(Completion):
         await asyncio.sleep(0)
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
 
-    def _call(self, step: Step, parents: Rows) -> Any:
+    def _call(self, step: Step, parents: Parents) -> Any:
         """What the step's resolver returns or raises."""
         try:
             if step.arguments is None:
@@ -132,21 +131,28 @@ class Execution(Completion):
         except Exception as error:
             return error
 
-    def _call_ordinary(self, step: Step, parents: Rows, arguments: dict[str, Any]) -> Any:
+    def _call_ordinary(self, step: Step, parents: Parents, arguments: dict[str, Any]) -> Any:
         # A call for each value costs about what an object does elsewhere, so it has the same limit.
         self._ordinary_calls += len(parents)
         if self._ordinary_calls > self.limits.objects:
             most = self.limits.objects
             raise LimitExceeded(f"The answer would have more than {most:,} values of introspection.")
         resolve = step.field.resolve or default_field_resolver
-        return columns.one_by_one(resolve, parents, self._info(step), arguments)
+        return vectors.one_by_one(resolve, parents, self._info(step), arguments)
 
     def _accept(self, step: Step, result: Any, objects: Objects) -> None:
+        if step.refills is not None and not isinstance(result, Exception):
+            self.fill(step.refills, result, objects)
+            return
+        if step.refills is not None:
+            for child in step.refills.steps:
+                self.store(child, [result] * len(objects), objects)
+            return
         if step.is_root or isinstance(result, Exception):
             result = [result] * len(objects)
         elif type(result) is not list or len(result) != len(objects):
             try:
-                result = columns.checked(list(result), len(objects))
+                result = vectors.checked(list(result), len(objects))
             except Exception as error:
                 result = [error] * len(objects)
         self.store(step, result, objects)
@@ -166,7 +172,7 @@ class Execution(Completion):
         return values
 
     def _info(self, step: Step) -> GraphQLResolveInfo:
-        """For ordinary resolvers. One serves a whole column, so its path holds only the key."""
+        """For ordinary resolvers. One serves a whole vector, so its path holds only the key."""
         plan = self.plan
         unsupported: Any = None
         return GraphQLResolveInfo(

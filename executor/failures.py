@@ -9,7 +9,7 @@ from .errors import MOST_LOCATIONS, shorten
 from .plans import Selection, Step
 from .shapes import LEAF, LIST, Shape
 
-# One outage fails every position of a column. Past this many, nested positions are nulled silently.
+# One outage fails every position of a vector. Past this many, nested positions are nulled silently.
 _MOST_ERRORS = 1_000
 
 _Path = tuple[str | int, ...]

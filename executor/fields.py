@@ -1,26 +1,26 @@
-"""Declaring Strawberry fields whose resolvers take a column of parents."""
+"""Declaring Strawberry fields whose resolvers take a vector of parents: all those at one level."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import strawberry
 from strawberry.types.fields.resolver import Signature
 
-Rows: TypeAlias = Sequence[Any]
+Parents: TypeAlias = Sequence[Any]
 
 if TYPE_CHECKING:
     _T = TypeVar("_T")
-    Column: TypeAlias = _T | Any
+    Vector: TypeAlias = _T | Any
     Value: TypeAlias = _T | Any
 else:
 
-    class Column:
-        """`Column[T]` is the GraphQL type T, returned as one row or value for each parent."""
+    class Vector:
+        """`Vector[T]` is the GraphQL type T, returned as one row or value for each parent."""
 
         def __class_getitem__(cls, graphql_type: Any) -> Any:
             return graphql_type
 
-    class Value(Column):
+    class Value(Vector):
         """`Value[T]` is the GraphQL type T, returned as one row or value."""
 
 
@@ -31,38 +31,67 @@ class Typed(NamedTuple):
     row: Any
 
 
+# The keys of a row that some fields read. None stands for any.
+Reads: TypeAlias = frozenset[str] | None
+
+
+class Deferred(NamedTuple):
+    """For a plain field whose value a row may lack for its size. The key `size` then has that size."""
+
+    size: str
+    # Reads such rows again, whole. An object's fields all come from the new row, and so agree with each other.
+    fetch: Callable[[Parents, Any], Any]
+
+
 class Resolver(NamedTuple):
     """Kept under `RESOLVER` in a Strawberry field's metadata and a graphql-core field's extensions."""
 
     function: Callable[..., Any]
     is_root: bool = False
+    # A context with the method `for_reads` is told what will be read of the rows that it loads.
+    reads: Reads = None
+    # Whether its values are rows that came with the parent, so that what is read of them counts for the parent.
+    shares_row: bool = False
+    deferred: Deferred | None = None
 
 
-RESOLVER = "column-resolver"
+def union(parts: Iterable[Reads]) -> Reads:
+    distinct = set(parts)
+    return None if None in distinct else frozenset().union(*filter(None, distinct))
+
+
+RESOLVER = "vector-resolver"
 # The extension of a subscription field that holds the function giving its events.
 SOURCE = "event-source"
 
 
-def column_attribute(function: Callable[[Rows, Any], Any], *, description: str | None = None) -> Any:
+def vector_attribute(
+    function: Callable[[Parents, Any], Any] | Resolver, *, description: str | None = None
+) -> Any:
     """A field without arguments, typed by its annotation and resolved by `function(parents, context)`."""
-    return strawberry.field(description=description, metadata={RESOLVER: Resolver(function)})
+    resolver = function if isinstance(function, Resolver) else Resolver(function)
+    return strawberry.field(description=description, metadata={RESOLVER: resolver})
 
 
-def column_field(*, description: str | None = None) -> Callable[[Callable[..., Any]], Any]:
+def vector_field(
+    *, description: str | None = None, reads: Reads = None, shares_row: bool = False
+) -> Callable[[Callable[..., Any]], Any]:
     """Make a field of `function(parents, context, **arguments)`.
 
     It returns a sequence as long as `parents`, or an awaitable of one. An item that is an
     exception fails that position; raising fails them all. It must not change its arguments.
     """
-    return lambda function: _declare(function, description, is_root=False)
+    return lambda function: _declare(function, description, False, reads, shares_row)
 
 
 def root_field(*, description: str | None = None) -> Callable[[Callable[..., Any]], Any]:
     """Make a root field of `function(context, **arguments)`: an async generator for a subscription."""
-    return lambda function: _declare(function, description, is_root=True)
+    return lambda function: _declare(function, description, True)
 
 
-def _declare(function: Any, description: str | None, *, is_root: bool) -> Any:
+def _declare(
+    function: Any, description: str | None, is_root: bool, reads: Reads = None, shares_row: bool = False
+) -> Any:
     if isinstance(function, staticmethod):
         function = function.__func__
     signature = Signature.from_callable(function)
@@ -76,5 +105,7 @@ def _declare(function: Any, description: str | None, *, is_root: bool) -> Any:
     declaration.__module__ = function.__module__
     declaration.__dict__["__signature__"] = signature.replace(parameters=arguments)
     return strawberry.field(
-        declaration, description=description, metadata={RESOLVER: Resolver(function, is_root)}
+        declaration,
+        description=description,
+        metadata={RESOLVER: Resolver(function, is_root, reads, shares_row)},
     )

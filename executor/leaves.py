@@ -1,8 +1,8 @@
-"""Serialising a whole column of scalars or enum values at once.
+"""Serialising a whole vector of scalars or enum values at once.
 
-A serialiser returns the serialised column and the bytes it adds to the answer. It handles only
-the regular case, with loops that run in C, and returns None or raises for any other column.
-That column then goes through `serialise_one`, which is graphql-core's behaviour.
+A serialiser returns the serialised vector and the bytes it adds to the answer. It handles only
+the regular case, with loops that run in C, and returns None or raises for any other vector.
+That vector then goes through `serialise_one`, which is graphql-core's behaviour.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ def serialiser(leaf: GraphQLLeafType, required: bool) -> Serialiser:
         return _integers(null | {int})
     if leaf is GraphQLBoolean:
         allowed = null | {bool}
-        return lambda column: (column, 0) if allowed.issuperset(map(type, column)) else None
+        return lambda vector: (vector, 0) if allowed.issuperset(map(type, vector)) else None
     if isinstance(leaf, GraphQLEnumType):
         return _enum_values(leaf, required)
     return _custom(leaf.coerce_output_value, required)
@@ -57,23 +57,23 @@ def size(value: Any) -> int:
     return len(value) if type(value) in _TEXT else len(str(value))
 
 
-def _required_strings(column: Sequence[Any]) -> Serialised:
-    # Null, numbers and exceptions have no length, so measuring a column of text also checks it.
-    return (column, sum(map(len, column))) if type(column[0]) is str else None
+def _required_strings(vector: Sequence[Any]) -> Serialised:
+    # Null, numbers and exceptions have no length, so measuring a vector of text also checks it.
+    return (vector, sum(map(len, vector))) if type(vector[0]) is str else None
 
 
 def _optional_strings(
-    column: Sequence[Any], allowed: frozenset[type] = frozenset({str, NoneType})
+    vector: Sequence[Any], allowed: frozenset[type] = frozenset({str, NoneType})
 ) -> Serialised:
-    return (column, sum(map(len, filter(None, column)))) if allowed.issuperset(map(type, column)) else None
+    return (vector, sum(map(len, filter(None, vector)))) if allowed.issuperset(map(type, vector)) else None
 
 
 def _integers(allowed: frozenset[type]) -> Serialiser:
-    def serialise(column: Sequence[Any]) -> Serialised:
-        if not allowed.issuperset(map(type, column)):
+    def serialise(vector: Sequence[Any]) -> Serialised:
+        if not allowed.issuperset(map(type, vector)):
             return None
-        numbers = [0, *filter(None, column)]
-        return (column, 0) if min(numbers) >= GRAPHQL_MIN_INT and max(numbers) <= GRAPHQL_MAX_INT else None
+        numbers = [0, *filter(None, vector)]
+        return (vector, 0) if min(numbers) >= GRAPHQL_MIN_INT and max(numbers) <= GRAPHQL_MAX_INT else None
 
     return serialise
 
@@ -82,23 +82,23 @@ def _enum_values(enum: GraphQLEnumType, required: bool) -> Serialiser:
     names = {name for name, member in enum.values.items() if member.value == name}
     longest = max(map(len, enum.values))
     allowed = names if required else {*names, None}
-    return lambda column: (column, longest * len(column)) if allowed.issuperset(column) else None
+    return lambda vector: (vector, longest * len(vector)) if allowed.issuperset(vector) else None
 
 
 def _custom(coerce: Callable[[Any], Any], required: bool) -> Serialiser:
-    def serialise(column: Sequence[Any]) -> Serialised:
-        kinds = set(map(type, column))
+    def serialise(vector: Sequence[Any]) -> Serialised:
+        kinds = set(map(type, vector))
         for kind in kinds:
             if issubclass(kind, Exception):
                 return None
         if NoneType not in kinds:
-            results = present = [*map(coerce, column)]
+            results = present = [*map(coerce, vector)]
         elif required:
             return None
         else:
-            present = [coerce(value) for value in column if value is not None]
+            present = [coerce(value) for value in vector if value is not None]
             take = iter(present).__next__
-            results = [None if value is None else take() for value in column]
+            results = [None if value is None else take() for value in vector]
         if _TEXT.issuperset(map(type, present)):
             return results, sum(map(len, present))
         return None if None in present else (results, sum(map(size, present)))

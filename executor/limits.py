@@ -20,7 +20,7 @@ class Limits:
     variable_values: int = 50_000
     """List items and input fields in all variables together. A custom scalar counts as one."""
 
-    mutations: int = 100
+    mutations: int = 50
     """Root fields of one mutation."""
 
     objects: int = 100_000

@@ -5,7 +5,9 @@ A plan grows only where data reaches it, and places that select the same nodes s
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from operator import itemgetter
 from typing import Any
 
 from graphql import (
@@ -23,10 +25,12 @@ from graphql import (
     OperationDefinitionNode,
     SelectionSetNode,
     VariableNode,
+    default_field_resolver,
+    get_named_type,
     is_abstract_type,
 )
 
-from . import columns, fields, shapes
+from . import fields, shapes, vectors
 from .arguments import Arguments
 
 # Memory kept, measured with tracemalloc and rounded up.
@@ -37,7 +41,7 @@ _NODE_BYTES = 32
 
 # Quotes, colon and comma around a key, and the quotes or digits of a short value.
 _ENTRY_BYTES = 6
-_SHAPE = "column-shape"
+_SHAPE = "vector-shape"
 
 
 class Step:
@@ -51,6 +55,7 @@ class Step:
         "key",
         "nodes",
         "parent",
+        "refills",
         "resolve",
         "selections",
         "shape",
@@ -63,9 +68,9 @@ class Step:
         parent: GraphQLObjectType,
         field: GraphQLField,
         given: Arguments | None,
-        below: frozenset[str],
+        below: fields.Reads,
     ) -> None:
-        # The names of the fields at any depth beneath this one, skipped ones included.
+        # What the fields beneath this one read of its values, skipped ones included.
         self.below = below
         self.key = key
         self.nodes = nodes
@@ -76,17 +81,19 @@ class Step:
         if _SHAPE not in field.extensions:
             field.extensions[_SHAPE] = shapes.Shape(field.type)
         self.shape: shapes.Shape = field.extensions[_SHAPE]
-        # No column resolver means an ordinary one, as in introspection.
+        # No vector resolver means an ordinary one, as in introspection.
         self.resolve: Any
-        self.resolve, self.is_root = field.extensions.get(fields.RESOLVER, (None, False))
+        self.resolve, self.is_root, *_ = field.extensions.get(fields.RESOLVER, (None, False))
+        # Set on the one step that is no key, and instead reads a selection's rows again with their deferred values.
+        self.refills: Selection | None = None
 
 
 class Selection:
     """The steps for objects of one type."""
 
-    __slots__ = ("plain", "resolved", "size", "steps", "template")
+    __slots__ = ("deferred_sizes", "plain", "refetch", "resolved", "size", "steps", "template")
 
-    def __init__(self, template: dict[str, Any], steps: list[Step]) -> None:
+    def __init__(self, template: dict[str, Any], steps: list[Step], reads: fields.Reads) -> None:
         # Every object starts as a copy of this: it fixes the order of keys and holds __typename.
         self.template = template
         self.steps = steps
@@ -94,8 +101,18 @@ class Selection:
         self.plain: list[Step] = []
         self.resolved: list[Step] = []
         for step in steps:
-            is_plain = type(step.resolve) is columns.Key and step.shape.kind is shapes.LEAF
+            is_plain = type(step.resolve) is vectors.Key and step.shape.kind is shapes.LEAF
             (self.plain if is_plain else self.resolved).append(step)
+        deferring = {deferred: step for step in steps if (deferred := _resolver(step.field).deferred)}
+        self.deferred_sizes = [itemgetter(deferred.size) for deferred in deferring]
+        if deferring:
+            deferred, step = deferring.popitem()
+            self.refetch = copy(step)
+            self.refetch.resolve, self.refetch.below, self.refetch.refills = deferred.fetch, reads, self
+
+
+def _resolver(field: GraphQLField) -> fields.Resolver:
+    return field.extensions.get(fields.RESOLVER) or fields.Resolver(default_field_resolver)
 
 
 class Plan:
@@ -104,7 +121,7 @@ class Plan:
     __slots__ = (
         "_arguments",
         "_grew",
-        "_names",
+        "_reads",
         "_root",
         "_selections",
         "_switches",
@@ -130,7 +147,7 @@ class Plan:
         # Keyed by identity: nodes hash by value, which takes as long as they are large.
         self._selections: dict[tuple[Any, ...], Selection] = {}
         self._arguments: dict[tuple[str, int], Arguments] = {}
-        self._names: dict[int, frozenset[str]] = {}
+        self._reads: dict[tuple[str, int], fields.Reads] = {}
         grew(_PLAN_BYTES + 100 * len(switches))
 
     def root(self) -> Selection:
@@ -163,7 +180,9 @@ class Plan:
                 template[key] = kind.name
             else:
                 steps.append(self._step(kind, key, nodes))
-        selection = self._selections[identity] = Selection(template, steps)
+        selection = self._selections[identity] = Selection(
+            template, steps, fields.union(self._reads_of(each, kind) for each in sets)
+        )
         merged = sum(map(len, grouped.values()))
         self._grew(_SELECTION_BYTES + _STEP_BYTES * len(grouped) + _NODE_BYTES * merged)
         return selection
@@ -177,23 +196,38 @@ class Plan:
         if field.args and identity not in self._arguments:
             self._arguments[identity] = Arguments(field, node)
             self._grew(self._arguments[identity].size())
-        return Step(key, nodes, kind, field, self._arguments.get(identity), self._names_in(nodes))
+        sets, named = (each.selection_set for each in nodes), get_named_type(field.type)
+        below = fields.union(self._reads_of(each, named) for each in sets if each)
+        return Step(key, nodes, kind, field, self._arguments.get(identity), below)
 
-    def _names_in(self, nodes: Sequence[Any]) -> frozenset[str]:
-        """The names of the fields beneath these nodes. Each selection set is walked once."""
-        found = []
-        for node in nodes:
-            holder = self.fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
-            if holder.selection_set is None:
-                continue
-            names = self._names.get(id(holder))
-            if names is None:
-                inner = holder.selection_set.selections
-                names = self._names_in(inner).union(n.name.value for n in inner if isinstance(n, FieldNode))
-                self._names[id(holder)] = names
-                self._grew(sys.getsizeof(names))
-            found.append(names)
-        return found[0] if len(found) == 1 else frozenset().union(*found)
+    def _reads_of(self, selection_set: SelectionSetNode, kind: Any) -> fields.Reads:
+        """What a selection set reads of a row of this type. Each is walked once."""
+        identity = (kind.name, id(selection_set))
+        if identity not in self._reads:
+            kinds = self.schema.get_possible_types(kind) if is_abstract_type(kind) else None
+            parts = (
+                [self._reads_of(selection_set, each) for each in kinds]
+                if kinds
+                else [self._reads_of_node(node, kind) for node in selection_set.selections]
+            )
+            self._reads[identity] = fields.union(parts)
+            self._grew(_NODE_BYTES * 5 + sys.getsizeof(self._reads[identity]))
+        return self._reads[identity]
+
+    def _reads_of_node(self, node: Any, kind: Any) -> fields.Reads:
+        if not isinstance(node, FieldNode):
+            fragment = self.fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
+            applies = self._applies(fragment.type_condition, kind)
+            return self._reads_of(fragment.selection_set, kind) if applies else frozenset()
+        field = kind.fields.get(node.name.value)
+        if field is None:
+            return frozenset()
+        resolver = _resolver(field)
+        if resolver.shares_row and node.selection_set:
+            return fields.union(
+                [resolver.reads, self._reads_of(node.selection_set, get_named_type(field.type))]
+            )
+        return resolver.reads
 
     def _collect(
         self,

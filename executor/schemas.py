@@ -24,7 +24,7 @@ from strawberry.schema.config import StrawberryConfig
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 
-from . import columns, executions, fields, limits, plans, variables
+from . import executions, fields, limits, plans, variables, vectors
 
 _DEFINITION = GraphQLCoreConverter.DEFINITION_BACKREF
 _UNLIMITED = limits.Limits(objects=sys.maxsize, answer_bytes=sys.maxsize)
@@ -87,9 +87,14 @@ def _wire(field: GraphQLField, *, streams: bool) -> None:
     if resolver is None and definition.base_resolver:
         _check_ordinary(field, definition.python_name)
         return
+    if definition.permission_classes or definition.extensions:
+        raise TypeError(
+            f"{definition.python_name} has permission classes or extensions, which Strawberry runs only around its "
+            "own resolvers. This field is resolved for all its parents at once, so put the check in its resolver."
+        )
     _name_inputs(field.args.values())
     if resolver is None:
-        resolver = fields.Resolver(columns.Key(definition.python_name))
+        resolver = vectors.plain(definition.python_name)
     elif streams:
         subscribe = field.extensions[fields.SOURCE] = resolver.function
         field.subscribe = lambda _root, info, /, **arguments: subscribe(info.context, **arguments)
@@ -101,21 +106,27 @@ def _wire(field: GraphQLField, *, streams: bool) -> None:
 def _check_ordinary(field: GraphQLField, name: str) -> None:
     """Strawberry's own conversion looks for GraphQL names, and input objects here have Python ones."""
     if any(isinstance(get_named_type(value.type), GraphQLInputObjectType) for value in field.args.values()):
-        raise TypeError(f"{name} takes an input object, so it must be a column_field or a root_field.")
+        raise TypeError(f"{name} takes an input object, so it must be a vector_field or a root_field.")
 
 
 def _for_one_parent(resolver: fields.Resolver) -> Callable[..., Any]:
-    function, is_root = resolver
+    function, deferred = resolver.function, resolver.deferred
+
+    async def refetched(row: Any, context: Any) -> Any:
+        assert deferred is not None
+        return function(await deferred.fetch([row], context), context)[0]
 
     def resolve(parent: Any, info: GraphQLResolveInfo, /, **arguments: Any) -> Any:
-        if is_root:
+        if resolver.is_root:
             return function(info.context, **arguments)
         row = parent.row if isinstance(parent, fields.Typed) else parent
-        column = function([row], info.context, **arguments)
-        return _only_awaited(column) if isawaitable(column) else columns.checked(column, 1)[0]
+        if deferred and row[deferred.size]:
+            return refetched(row, info.context)
+        vector = function([row], info.context, **arguments)
+        return _only_awaited(vector) if isawaitable(vector) else vectors.checked(vector, 1)[0]
 
     return resolve
 
 
-async def _only_awaited(column: Awaitable[Any]) -> Any:
-    return columns.checked(await column, 1)[0]
+async def _only_awaited(vector: Awaitable[Any]) -> Any:
+    return vectors.checked(await vector, 1)[0]

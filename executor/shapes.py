@@ -1,4 +1,4 @@
-"""An output type, reduced to what completing a column of it needs."""
+"""An output type, reduced to what completing a vector of it needs."""
 
 from enum import Enum, auto
 from typing import Any

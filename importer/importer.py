@@ -6,7 +6,8 @@ from pathlib import Path
 
 import asyncpg
 
-from ..db.engine import connections, locks
+from ..db.engine import connections
+from ..db.enums import LIVE_STATUSES
 from ..db.errors import Code, Refusal
 from . import cells, conversations, findings, orphans, plans, rows, runs, source
 from .cells import quote
@@ -50,7 +51,7 @@ def _check_choices(units: Units, run_ids: Iterable[str]) -> frozenset[str]:
         if found is None:
             raise Refusal(Code.NOT_FOUND, f"The file has no Run {quote(run_id)}. Check --keep-live.")
         unit, status = found
-        if runs.STATUSES.get(status) not in locks.LIVE_STATUSES:
+        if runs.STATUSES.get(status) not in LIVE_STATUSES:
             message = f"Run {quote(run_id)} is {quote(status)} in the file, and --keep-live needs a live one."
             raise Refusal(Code.INVALID_INPUT, message)
         if chosen.setdefault(unit, run_id) != run_id:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from ..db import tables
-from ..db.engine import locks
+from ..db.enums import LIVE_STATUSES
 from ..db.values import storable
 from . import cells, rosters, rows
 from .plans import Plan
@@ -34,7 +34,7 @@ class Run:
 
     @property
     def is_live(self) -> bool:
-        return self.status in locks.LIVE_STATUSES
+        return self.status in LIVE_STATUSES
 
 
 def read(plan: Plan, found: list[rows.Run]) -> list[Run]:

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from enum import Enum
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import asyncpg
-from sqlalchemy import Text, and_, case, exists, or_, select
+from sqlalchemy import and_, case, exists, func, or_, select
 
 from ..db import tables
-from ..db.engine.statements import Row, Statement, among, unnested
+from ..db.engine.statements import Call, Query, T, among, statement
 from ..db.errors import Code, Refusal
 from ..db.ownership import anomalies, retired_ids
 from ..migrations import runner
@@ -58,37 +58,38 @@ class Known(NamedTuple):
     run_ids: set[str]
 
 
-_s, _c = tables.sessions.c, tables.conversations.c
-_ids = unnested("wanted", id=Text)
-_ID = _ids.c.id
+_session, _conversation = tables.sessions.c, tables.conversations.c
 # The API keeps the fingerprint of its input on each Session that it creates, or for a root on the Conversation.
 _imported = and_(
-    _s.input_hash.is_(None), ~exists().where(_c.conversation_id == _s.session_id, _c.source_hash.is_(None))
+    _session.input_hash.is_(None),
+    ~exists().where(
+        _conversation.conversation_id == _session.session_id, _conversation.source_hash.is_(None)
+    ),
 )
-_uses = (
-    select(
-        _ID,
-        case(
-            (retired_ids.has(retired_ids.session(_ID)), Use.DELETED.value),
-            else_=select(case((_imported, Use.IMPORTED.value), else_=Use.OTHER.value))
-            .where(_s.session_id == _ID)
-            .correlate(_ids)
-            .scalar_subquery(),
-        ).label("use"),
+
+
+@statement(tuple[str, str])
+def _session_uses(session_ids: list[str]) -> Query:
+    wanted = func.unnest(session_ids).table_valued("id").render_derived("wanted")
+    stored = select(case((_imported, Use.IMPORTED.value), else_=Use.OTHER.value))
+    stored = stored.where(_session.session_id == wanted.c.id).correlate(wanted).scalar_subquery()
+    use = case((retired_ids.has(retired_ids.session(wanted.c.id)), Use.DELETED.value), else_=stored)
+    uses = select(wanted.c.id, use.label("use")).cte("uses").prefix_with("MATERIALIZED")
+    return select(uses).where(uses.c.use.is_not(None))
+
+
+@statement(tuple[str])
+def _used_run_ids(run_ids: list[str]) -> Query:
+    run_id = func.unnest(run_ids).table_valued("id").render_derived("wanted").c.id
+    stored = select(tables.runs.c.run_id).where(tables.runs.c.run_id == run_id).scalar_subquery()
+    return select(run_id).where(or_(stored.is_not(None), retired_ids.has(retired_ids.run(run_id))))
+
+
+@statement(tuple[str, bytes | None])
+def _fingerprints(conversation_ids: list[str]) -> Query:
+    return select(*_conversation["conversation_id", "source_hash"]).where(
+        among(_conversation.conversation_id, conversation_ids)
     )
-    .cte("uses")
-    .prefix_with("MATERIALIZED")
-)
-_SESSION_USES = Statement(select(_uses).where(_uses.c.use.is_not(None)))
-_USED_RUN_IDS = Statement(
-    select(_ID).where(
-        or_(
-            select(tables.runs.c.run_id).where(tables.runs.c.run_id == _ID).scalar_subquery().is_not(None),
-            retired_ids.has(retired_ids.run(_ID)),
-        )
-    )
-)
-_FINGERPRINTS = Statement(select(_c.conversation_id, _c.source_hash).where(among(_c.conversation_id, "ids")))
 
 
 def _valid(ids: Iterable[Cell]) -> list[str]:
@@ -125,15 +126,15 @@ class Store:
             await self._connection.execute(PREPARE)
             yield
 
-    async def _fetch(self, statement: Statement, **values: Any) -> list[Row]:
-        return [] if self._is_blank else await self._connection.fetch(*statement.bind(values))
+    async def _fetch(self, call: Call[T]) -> list[T]:
+        return [] if self._is_blank else await self._connection.fetch(*call.bound())
 
     async def survey(self, units: list[Unit]) -> Known:
-        fingerprints = await self._fetch(_FINGERPRINTS, ids=_roots(units))
-        uses = await self._fetch(_SESSION_USES, wanted_id=_valid(i for u in units for i in u.session_ids()))
-        runs = await self._fetch(_USED_RUN_IDS, wanted_id=_valid(run.id for u in units for run in u.runs))
+        fingerprints = await self._fetch(_fingerprints(_roots(units)))
+        uses = await self._fetch(_session_uses(_valid(i for u in units for i in u.session_ids())))
+        runs = await self._fetch(_used_run_ids(_valid(run.id for u in units for run in u.runs)))
         return Known(
-            dict(map(tuple, fingerprints)),
+            dict(fingerprints),
             {session_id: Use(use) for session_id, use in uses},
             {run_id for (run_id,) in runs},
         )
@@ -152,15 +153,13 @@ class Store:
         """Store the new ones, and resolve those that held back what has now arrived. Returns the open ones."""
         found = {key: finding for plan in plans for key, finding in plan.findings.items()}
         orphans = _valid(key for unit in units if not unit.root for key in unit.session_ids())
-        stored = await self._fetch(
-            anomalies.ABOUT, anomaly_ids=list(found), conversation_ids=_roots(units), session_ids=orphans
-        )
+        stored = await self._fetch(anomalies.about(list(found), _roots(units), orphans))
         arrived = {session_id for plan in plans for session_id in plan.session_ids}
         still_open: dict[str, Finding] = {}
         settled: list[str] = []
-        for *fields, resolved in stored:
-            anomaly = Finding(*fields)
-            if resolved:
+        for row in stored:
+            anomaly = Finding(*row[:-1])
+            if row[-1]:
                 del found[anomaly.anomaly_id]
             elif (
                 anomaly.anomaly_id not in found
@@ -171,9 +170,9 @@ class Store:
                 still_open[anomaly.anomaly_id] = anomaly
         new = [finding for key, finding in found.items() if finding != still_open.get(key)]
         if settled and not self._dry_run:
-            await self._fetch(anomalies.RESOLVE, anomaly_ids=settled)
+            await self._fetch(anomalies.resolve(settled))
         if new and not self._dry_run:
-            bound = [anomalies.RECORD.bind(finding._asdict()) for finding in new]
+            bound = [anomalies.record(*finding).bound() for finding in new]
             await self._connection.executemany(bound[0][0], [arguments for _, *arguments in bound])
             self._written.add(tables.anomalies.name)
         return sorted(

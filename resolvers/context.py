@@ -6,9 +6,8 @@ from contextlib import asynccontextmanager
 from typing import Any, Self
 
 from ..db.engine.database import Database
-from ..db.engine.lookups import Lookup
+from ..db.engine.lookups import Lookup, Wanted
 from ..db.engine.writes import Actor
-from . import optional_columns
 from .feed import Feed
 from .loaders import Keys, Loaders
 
@@ -30,18 +29,16 @@ class Services:
 
 
 class Context:
-    __slots__ = ("_left_out", "actor", "long_bytes", "services")
+    __slots__ = ("_columns", "actor", "services")
 
-    def __init__(self, services: Services, actor: Actor, left_out: frozenset[str] = frozenset()) -> None:
+    def __init__(self, services: Services, actor: Actor, columns: Wanted = None) -> None:
         self.services = services
         self.actor = actor
-        self._left_out = left_out
-        # How much long text this execution has asked for. Only leaves do, and they get the execution's own context.
-        self.long_bytes = 0
+        self._columns = columns
 
-    def for_fields(self, names: frozenset[str]) -> "Context":
-        """The context for a field that has these beneath it. The executor calls this."""
-        return Context(self.services, self.actor, optional_columns.unread(names))
+    def for_reads(self, columns: Wanted) -> "Context":
+        """A context that loads only these columns. The executor makes one for each field with others beneath it."""
+        return Context(self.services, self.actor, columns)
 
-    def load(self, lookup: Lookup, keys: Keys) -> Future[list[Any]]:
-        return self.services.load(lookup, keys, self._left_out)
+    def load(self, lookup: Lookup[..., Any], keys: Keys) -> Future[list[Any]]:
+        return self.services.load(lookup, keys, self._columns)

@@ -1,6 +1,6 @@
 """Cursors: a tag for the connection, then a position in its order. Nothing in one depends on its row existing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2s
 from typing import Any
 
@@ -8,7 +8,6 @@ from sqlalchemy import BigInteger
 
 from ..db import times
 from ..db.engine.listings import Listing
-from ..db.engine.statements import Row
 from ..db.errors import Code, Refusal
 from . import global_ids
 
@@ -16,7 +15,7 @@ from . import global_ids
 _MAX_LENGTH = 2000
 
 
-def encode(listing: Listing, parent: str, rows: Sequence[Row]) -> list[str]:
+def encode(listing: Listing, parent: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """A listing is ordered by one number, or by a time and then an id."""
     tag = blake2s(f"{listing.name}\n{parent}".encode(), digest_size=6).hexdigest()
     if len(listing.order) == 1:

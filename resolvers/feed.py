@@ -10,9 +10,9 @@ from typing import Any
 from ..db.engine import listings
 from ..db.engine.database import Database
 from ..db.engine.lookups import Lookup
-from ..db.engine.statements import Row
 from ..db.errors import Refusal, invalid, not_found
 from ..db.ownership import conversations, events
+from ..db.rows import EventRow
 
 # All that a slow subscriber holds in memory.
 PAGE_SIZE = 100
@@ -22,12 +22,12 @@ POLL_SECONDS_BEHIND_DOORBELL = 1
 RETRY_SECONDS = 0.5
 
 _PAGE = listings.page(
-    events.OF_CONVERSATION, listings.Shape(backward=False, after=True, before=False, filters=())
+    events.OF_CONVERSATION, listings.PageForm(backward=False, after=True, before=False, filters=())
 )
 
 
 @dataclass
-class _Watch:
+class _Followers:
     """This process's subscribers to one Conversation."""
 
     announced: int = 0
@@ -40,14 +40,14 @@ class _Watch:
 
 class Feed:
     def __init__(
-        self, database: Database, load: Callable[[Lookup, Sequence[Any]], Awaitable[list[Row]]]
+        self, database: Database, load: Callable[[Lookup[..., Any], Sequence[Any]], Awaitable[list[Any]]]
     ) -> None:
         self._database = database
         self._load = load
-        self._watches: dict[str, _Watch] = {}
+        self._followers: dict[str, _Followers] = {}
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def follow(self, conversation_id: str, after: int | None) -> AsyncGenerator[Row]:
+    async def follow(self, conversation_id: str, after: int | None) -> AsyncGenerator[EventRow]:
         """The Events after a sequence number, or from now, until the Conversation is deleted."""
         (conversation,) = await self._load(conversations.LAST_SEQUENCE, [conversation_id])
         if conversation is None:
@@ -58,8 +58,8 @@ class Feed:
         position = last if after is None else after
         self._start()
         bell = asyncio.Event()
-        watch = self._watches.setdefault(conversation_id, _Watch(last))
-        watch.bells.add(bell)
+        followers = self._followers.setdefault(conversation_id, _Followers(last))
+        followers.bells.add(bell)
         try:
             while True:
                 # Cleared before the read, so that a commit during it rings again.
@@ -73,16 +73,16 @@ class Feed:
                 if len(page) < PAGE_SIZE:
                     await bell.wait()
         finally:
-            watch.bells.remove(bell)
-            if not watch.bells:
-                del self._watches[conversation_id]
+            followers.bells.remove(bell)
+            if not followers.bells:
+                del self._followers[conversation_id]
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _patiently(self, lookup: Lookup, key: Any) -> Any:
+    async def _patiently(self, lookup: Lookup[..., Any], key: Any) -> Any:
         """A subscription outlasts an outage of the database."""
         while True:
             with suppress(Refusal):
@@ -101,29 +101,29 @@ class Feed:
             self._tasks.append(asyncio.create_task(database.doorbell.listen(database.url)))
 
     def _announce(self, conversation_id: str, sequence: int) -> None:
-        watch = self._watches.get(conversation_id)
-        if watch is not None and sequence > watch.announced:
-            watch.announced = sequence
-            watch.ring()
+        followers = self._followers.get(conversation_id)
+        if followers is not None and sequence > followers.announced:
+            followers.announced = sequence
+            followers.ring()
 
     async def _poll(self) -> None:
         while True:
             await asyncio.sleep(
                 POLL_SECONDS_BEHIND_DOORBELL if self._database.doorbell.listening else POLL_SECONDS
             )
-            watched = list(self._watches.items())
+            followed = list(self._followers.items())
             try:
-                for start in range(0, len(watched), CONVERSATIONS_PER_POLL):
-                    await self._check(dict(watched[start : start + CONVERSATIONS_PER_POLL]))
+                for start in range(0, len(followed), CONVERSATIONS_PER_POLL):
+                    await self._check(dict(followed[start : start + CONVERSATIONS_PER_POLL]))
             except Refusal:
                 continue
             except Exception:
                 logging.getLogger(__name__).exception("The feed's poll failed, and will be retried")
 
-    async def _check(self, watches: dict[str, _Watch]) -> None:
-        rows = await self._load(conversations.LAST_SEQUENCE, list(watches))
-        for (conversation_id, watch), row in zip(watches.items(), rows, strict=True):
+    async def _check(self, by_conversation: dict[str, _Followers]) -> None:
+        rows = await self._load(conversations.LAST_SEQUENCE, list(by_conversation))
+        for (conversation_id, followers), row in zip(by_conversation.items(), rows, strict=True):
             if row is None:
-                watch.ring()
+                followers.ring()
             else:
                 self._announce(conversation_id, row["last_event_sequence"])

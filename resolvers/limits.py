@@ -1,4 +1,7 @@
-"""The limits on input and on requests. Those on ids and on what a Run holds are beside their rules in `db`."""
+"""The limits on input and on requests.
+
+Those on documents and answers are the executor's `Limits`. Those on ids and on what a Run holds are in `db`.
+"""
 
 MAX_TITLE_CHARACTERS = 1_000
 MAX_TEXT_CHARACTERS = 200_000
@@ -12,9 +15,4 @@ DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
-MAX_DEPTH = 20
-MAX_TOKENS = 10_000
-MAX_MUTATIONS = 50
-MAX_OBJECTS = 100_000
-MAX_ANSWER_BYTES = 16 * 1024 * 1024
 REQUEST_SECONDS = 30

@@ -1,4 +1,4 @@
-"""Dataloaders that the whole process shares. They cache nothing, and each load is a column of keys.
+"""Dataloaders that the whole process shares. They cache nothing, and each load is a list of keys.
 
 Concurrent requests thus share one statement. It starts after its last key arrived, so no read is stale.
 """
@@ -11,20 +11,20 @@ from typing import Any
 from aiodataloader import DataLoader, Loader, dispatch_queue
 
 from ..db.engine.database import Database
-from ..db.engine.lookups import Lookup
+from ..db.engine.lookups import Lookup, Wanted
 from ..db.errors import Refusal
+from ..executor import union
 
 # With one large batch, all requests would wait for PostgreSQL together and then PostgreSQL for them. Once it has
 # batches to work on, larger ones cost less for each key.
 MOST_GROWTH = 3
 
 Keys = Sequence[Any]
-# A column of keys, and the columns of their rows that the caller will not read.
-Load = tuple[Keys, frozenset[str]]
+Load = tuple[Keys, Wanted]
 
 
 class ColumnLoader(DataLoader[Load, Any]):
-    def __init__(self, database: Database, lookup: Lookup) -> None:
+    def __init__(self, database: Database, lookup: Lookup[..., Any]) -> None:
         super().__init__(cache=False)
         self._database = database
         self._lookup = lookup
@@ -56,31 +56,28 @@ class ColumnLoader(DataLoader[Load, Any]):
             self._running -= 1
 
     async def _load(self, loads: list[Load]) -> list[Any]:
-        """For each column its values, or the exception that fails it."""
-        columns, left_out = zip(*loads, strict=True)
-        keys = dict.fromkeys(chain.from_iterable(columns))
+        """For each load its values, or the exception that fails it."""
+        vectors, wanted = zip(*loads, strict=True)
+        keys = dict.fromkeys(chain.from_iterable(vectors))
         keys.pop(None, None)
         try:
-            unread = frozenset.intersection(*set(left_out))
-            found = await self._lookup.fetch(self._database, list(keys), unread) if keys else {}
+            found = await self._lookup.fetch(self._database, list(keys), union(wanted)) if keys else {}
         except Exception as error:
-            if len(columns) == 1 or isinstance(error, Refusal):
-                return [error] * len(columns)
+            if len(vectors) == 1 or isinstance(error, Refusal):
+                return [error] * len(vectors)
             # One caller's key may be to blame, and must not fail the others.
             return [(await self._load([load]))[0] for load in loads]
-        return [list(map(found.get, column, repeat(self._lookup.missing))) for column in columns]
+        return [list(map(found.get, vector, repeat(self._lookup.missing))) for vector in vectors]
 
 
 class Loaders:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loaders: dict[Lookup, ColumnLoader] = {}
+        self._loaders: dict[Lookup[..., Any], ColumnLoader] = {}
 
-    def load(
-        self, lookup: Lookup, keys: Keys, left_out: frozenset[str] = frozenset()
-    ) -> asyncio.Future[list[Any]]:
+    def load(self, lookup: Lookup[..., Any], keys: Keys, columns: Wanted = None) -> asyncio.Future[list[Any]]:
         """A value for each key. A key of None finds nothing."""
         loader = self._loaders.get(lookup)
         if loader is None:
             loader = self._loaders[lookup] = ColumnLoader(self._database, lookup)
-        return loader.load((keys, left_out))
+        return loader.load((keys, columns))

@@ -1,17 +1,14 @@
 """The types that implement Node: how each is identified and found."""
 
-from collections.abc import Sequence
 from operator import itemgetter
 
 from ..db.control import messages
-from ..db.engine.statements import Row
 from ..db.errors import invalid
 from ..db.ownership import anomalies, conversations, runs, sessions
 from ..db.work import approvals, tasks, turns
-from ..executor import Typed
+from ..executor import Parents, Resolver, Typed
 from . import global_ids
 from .context import Context
-from .relations import Resolver
 
 _NODES = {
     "Conversation": (conversations.BY_ID, ("conversation_id",)),
@@ -28,10 +25,10 @@ _NODES = {
 def ids(type_name: str) -> Resolver:
     parts = [itemgetter(name) for name in _NODES[type_name][1]]
 
-    def resolve(rows: Sequence[Row], context: Context) -> list[str]:
+    def resolve(rows: Parents, context: Context) -> list[str]:
         return list(map(global_ids.encode, [type_name] * len(rows), *(map(part, rows) for part in parts)))
 
-    return resolve
+    return Resolver(resolve, reads=frozenset(_NODES[type_name][1]))
 
 
 async def find(context: Context, global_id: str) -> Typed | None:

@@ -1,12 +1,10 @@
 """Relay connections over a `Listing`."""
 
-from collections.abc import Awaitable, Sequence
-from operator import itemgetter
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from ..db.engine import listings
-from ..db.engine.listings import Listing, Shape
-from ..db.engine.statements import Row
+from ..db.engine.listings import Listing, PageForm
 from ..db.errors import Refusal, invalid
 from . import cursors, inputs, limits
 from .context import Context
@@ -26,19 +24,26 @@ class Paging(NamedTuple):
 class Page(TypedDict):
     """The parent of a connection's fields, and of its pageInfo's."""
 
-    nodes: Sequence[Row]
+    nodes: Sequence[Any]
     # Whether rows remain in the direction of paging.
     more: bool
     listing: Listing
-    shape: Shape
+    form: PageForm
     key: tuple[Any, ...]
 
 
+class Filtered(NamedTuple):
+    """A listing, and the values of its filters by column name. A filter of None is not applied."""
+
+    listing: Listing
+    filters: Mapping[str, object] = {}
+
+
 async def pages(
-    context: Context, listing: Listing, rows: Sequence[Row], paging: Paging, **filters: Any
+    context: Context, wanted: Filtered, parents: list[str], paging: Paging
 ) -> list[Page | Refusal]:
-    """A page for each of the parent `rows`. A filter of None is not applied."""
-    parents = [""] if listing.parent is None else list(map(itemgetter(listing.parent.name), rows))
+    """A page for each parent's id."""
+    listing, filters = wanted
     first, after, last, before = paging
     if first is not None and last is not None:
         raise invalid("last", "cannot be combined with first")
@@ -46,7 +51,7 @@ async def pages(
     size = first if last is None else last
     size = limits.DEFAULT_PAGE_SIZE if size is None else _page_size(size, "last" if backward else "first")
     applied = {name: _filter_value(value) for name, value in filters.items() if value is not None}
-    shape = Shape(backward, bool(after), bool(before), tuple(applied))
+    form = PageForm(backward, bool(after), bool(before), tuple(applied))
 
     keys: list[Any] = []
     refused: dict[str, Refusal] = {}
@@ -59,7 +64,7 @@ async def pages(
         except Refusal as refusal:
             refused[parent] = refusal.with_traceback(None)
             keys.append(None)
-    found = await context.load(listings.page(listing, shape), keys)
+    found = await context.load(listings.page(listing, form), keys)
     return [
         refused[parent]
         if key is None
@@ -67,23 +72,23 @@ async def pages(
             "nodes": nodes[:size][::-1] if backward else nodes[:size],
             "more": len(nodes) > size,
             "listing": listing,
-            "shape": shape,
+            "form": form,
             "key": key,
         }
         for parent, key, nodes in zip(parents, keys, found, strict=True)
     ]
 
 
-async def page(context: Context, listing: Listing, paging: Paging, **filters: Any) -> Page | Refusal:
+async def page(context: Context, wanted: Filtered, paging: Paging) -> Page | Refusal:
     """The page of a listing that has no parent."""
-    return (await pages(context, listing, (), paging, **filters))[0]
+    return (await pages(context, wanted, [""], paging))[0]
 
 
 def _filter_value(value: Any) -> Any:
-    return listings.SEPARATOR.join(sorted(set(value))) if isinstance(value, list) else value
+    return tuple(sorted(set(value))) if isinstance(value, list) else value
 
 
-def _cursors(page: Page, rows: Sequence[Row]) -> list[str]:
+def _cursors(page: Page, rows: Sequence[Any]) -> list[str]:
     return cursors.encode(page["listing"], page["key"][0], rows)
 
 
@@ -114,23 +119,23 @@ def has_previous_page(pages: Sequence[Page], context: Context) -> list[bool] | A
 
 
 def _has_more(pages: Sequence[Page], context: Context, backward: bool) -> list[bool] | Awaitable[list[bool]]:
-    # The pages of one column come from one field, and so share their listing and shape.
-    shape = pages[0]["shape"]
-    if shape.backward == backward:
+    # The pages of one vector come from one field, and so share their listing and form.
+    form = pages[0]["form"]
+    if form.backward == backward:
         return [page["more"] for page in pages]
-    if not (shape.before if shape.backward else shape.after):
+    if not (form.before if form.backward else form.after):
         return [False] * len(pages)
     return _look_behind(pages, context)
 
 
 async def _look_behind(pages: Sequence[Page], context: Context) -> list[bool]:
     """Whether any row lies at or behind the cursor that each page started from."""
-    listing, shape = pages[0]["listing"], pages[0]["shape"]
+    listing, form = pages[0]["listing"], pages[0]["form"]
     width = len(listing.order)
-    start = 2 + (width if shape.backward and shape.after else 0)
-    filters = 2 + width * (shape.after + shape.before)
+    start = 2 + (width if form.backward and form.after else 0)
+    filters = 2 + width * (form.after + form.before)
     keys = [
         (key[0], 1, *key[start : start + width], *key[filters:]) for key in (page["key"] for page in pages)
     ]
-    behind = Shape(not shape.backward, shape.backward, not shape.backward, shape.filters, inclusive=True)
+    behind = PageForm(not form.backward, form.backward, not form.backward, form.filters, inclusive=True)
     return list(map(bool, await context.load(listings.page(listing, behind), keys)))

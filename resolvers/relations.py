@@ -1,71 +1,74 @@
-"""Makers of column resolvers: each takes all the parents at one level, and loads for them at once."""
+"""Makers of resolvers. Each takes all the parents at one level, and loads for them at once.
 
-from collections.abc import Awaitable, Callable, Sequence
+A load leaves out the columns that no field reads. These makers take the names of the columns and hand on only
+their values, so what a field reads is always what it declares. A resolver made any other way reads everything.
+"""
+
+from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, TypeAlias
-
-from sqlalchemy import Column
+from typing import Any
 
 from ..db import records
 from ..db.engine import lookups
 from ..db.engine.lookups import Lookup
-from ..db.engine.statements import Row
 from ..db.errors import Code, Refusal
-from ..executor import LimitExceeded
-from . import limits
+from ..db.tables import TableColumn
+from ..executor import Deferred, Parents, Resolver, plain
 from .context import Context
 
-Resolver: TypeAlias = Callable[[Sequence[Row], Context], Any]
+# For a parent that is also the record of its field.
+ITSELF = Resolver(lambda rows, context: rows, reads=frozenset(), shares_row=True)
 
 
 def _deleted() -> Refusal:
     return Refusal(Code.NOT_FOUND, "This was deleted while it was being read.")
 
 
-def itself(rows: Sequence[Row], context: Context) -> Sequence[Row]:
-    """For a row that is also the record of its field."""
-    return rows
+def computed(compute: Callable[[Any], Any]) -> Resolver:
+    """A function of the whole parent."""
+    return Resolver(lambda rows, context: list(map(compute, rows)))
 
 
-def computed(compute: Callable[[Row], Any]) -> Resolver:
-    return lambda rows, context: list(map(compute, rows))
-
-
-def optional(lookup: Lookup, *key_names: str) -> Resolver:
+def optional(lookup: Lookup[..., Any], *key_names: str) -> Resolver:
     """What `lookup` finds by these columns of the parent."""
     key = itemgetter(*key_names)
-    return lambda rows, context: context.load(lookup, list(map(key, rows)))
+    return Resolver(
+        lambda rows, context: context.load(lookup, list(map(key, rows))), reads=frozenset(key_names)
+    )
 
 
-def required(lookup: Lookup, *key_names: str, column: str | None = None) -> Resolver:
+def required(lookup: Lookup[..., Any], *key_names: str, column: str | None = None) -> Resolver:
     """Like `optional`, for what only a concurrent deletion can take away. With `column`, that column of it."""
     load = optional(lookup, *key_names)
 
-    async def resolve(rows: Sequence[Row], context: Context) -> list[Any]:
-        found = await load(rows, context)
+    async def resolve(rows: Parents, context: Context) -> list[Any]:
+        found = await load.function(rows, context)
         return [_deleted() if row is None else row if column is None else row[column] for row in found]
 
-    return resolve
+    return load._replace(function=resolve)
 
 
-def long(column: Column[Any]) -> Resolver:
-    """A value that the record carries only while it is short."""
-    value, size = itemgetter(records.name(column)), itemgetter(f"{records.name(column)}_bytes")
-    load = required(lookups.long_value(column), *column.table.primary_key.columns.keys(), column=column.name)
+def stored(column: TableColumn) -> Resolver:
+    """A column of the parent's record, which is read again if its value was deferred."""
+    if not records.is_deferred(column):
+        return plain(records.name(column))
+    table = column.table
+    key_names = table.primary_key.columns.keys()
+    key, deferred = itemgetter(*key_names), list(filter(records.is_deferred, table.c))
+    sizes = [records.size_name(each) for each in deferred]
 
-    async def fill_in(rows: Sequence[Row], context: Context) -> list[Any]:
-        loaded = iter(await load([row for row in rows if size(row)], context))
-        return [next(loaded) if size(row) else value(row) for row in rows]
+    async def fetch(rows: Parents, context: Context) -> list[Any]:
+        keys = [key(row) if any(map(row.get, sizes)) else None for row in rows]
+        gone = dict.fromkeys(map(records.name, deferred), _deleted())
+        found = await context.load(lookups.undeferred(table), keys)
+        return [
+            row if key is None else {**row, **(whole or gone)}
+            for row, key, whole in zip(rows, keys, found, strict=True)
+        ]
 
-    def resolve(rows: Sequence[Row], context: Context) -> list[Any] | Awaitable[list[Any]]:
-        left_behind = sum(filter(None, map(size, rows)))
-        if not left_behind:
-            return list(map(value, rows))
-        context.long_bytes += left_behind
-        if context.long_bytes > limits.MAX_ANSWER_BYTES:
-            raise LimitExceeded(
-                f"The answer would pass {limits.MAX_ANSWER_BYTES >> 20} MiB. Ask for a smaller page."
-            )
-        return fill_in(rows, context)
-
-    return resolve
+    return plain(
+        records.name(column),
+        Deferred(records.size_name(column), fetch),
+        records.size_name(column),
+        *key_names,
+    )

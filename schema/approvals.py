@@ -1,48 +1,26 @@
 """Approval requests and decisions."""
 
 from datetime import datetime
-from enum import Enum
 
 import strawberry
 
 from ..db import tables
-from ..db.work import decisions
+from ..db.enums import ApprovalDecision, ApprovalStatus
+from ..db.work import approvals
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR, USER
-from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .declarations import field, global_id, mutation, optional, resolved, stored
 from .inputs import AS_TURN, IMPORTED, RUN_ID, TurnInput
 from .payloads import ApprovalPayload
 from .references import ARun
 from .relay import Node
 from .scalars import JSON
 
-_stored = tables.approvals.c
+_column = tables.approvals.c
 _MEMBER = "The member that asks."
 _TASK = "The task that approving completes, with `content` as its output."
 _TITLE = "The plan in a line."
 _CONTENT = "The plan in full."
-
-
-@enumeration("Who decides a Run's approvals. An `admin` token always may.")
-class ApprovalPolicy(Enum):
-    COORDINATOR = "A `coordinator` token. The coordinator gets a message for each request."
-    USER = "A `user` token."
-    AUTOMATIC = "The system, which approves at once."
-
-
-@enumeration("An approval is PENDING, and then takes one of the other statuses for good.")
-class ApprovalStatus(Enum):
-    PENDING = "Undecided."
-    APPROVED = "Accepted."
-    CHANGES_REQUESTED = "Sent back with feedback."
-    SUPERSEDED = "Replaced by the member's newer request for the same task."
-    CANCELLED = "Withdrawn, or its task was closed, or its Run ended."
-
-
-@enumeration("The answer to an approval request.")
-class ApprovalDecision(Enum):
-    APPROVE = "Accept the plan, and complete the linked task."
-    REQUEST_CHANGES = "Send the plan back. This needs `feedback`."
 
 
 @strawberry.type(description="A member's request that a plan be approved.")
@@ -52,12 +30,12 @@ class Approval(Node):
     run: ARun = resolved(fields.run, "The Run that it was asked in.")
     member_id: str = field(_MEMBER)
     task_id: str | None = field(_TASK)
-    title: str = long(_stored.title, _TITLE)
-    content: str = long(_stored.content, _CONTENT)
+    title: str = stored(_column.title, _TITLE)
+    content: str = stored(_column.content, _CONTENT)
     status: ApprovalStatus = field("Whether and how it was settled.")
-    feedback: str | None = long(_stored.feedback, "What the decider said.")
+    feedback: str | None = stored(_column.feedback, "What the decider said.")
     decided_by: str | None = field("The name of the token that decided, or `system`.")
-    metadata: JSON = long(_stored.metadata, IMPORTED)
+    metadata: JSON = stored(_column.metadata, IMPORTED)
     created_at: datetime = field("When it was requested.")
     decided_at: datetime | None = field("When it was decided.")
 
@@ -88,7 +66,7 @@ class DecideApprovalInput(CancelApprovalInput):
 @strawberry.type
 class ApprovalMutations:
     request_approval = mutation(
-        decisions.request,
+        approvals.request,
         COORDINATOR,
         RequestApprovalInput,
         ApprovalPayload,
@@ -96,7 +74,7 @@ class ApprovalMutations:
         "NOT_FOUND RUN_TERMINAL TASK_BLOCKED INVALID_TRANSITION IDEMPOTENCY_CONFLICT TURN_ENDED SESSION_NOT_IN_RUN",
     )
     decide_approval = mutation(
-        decisions.decide,
+        approvals.decide,
         USER,
         DecideApprovalInput,
         ApprovalPayload,
@@ -105,7 +83,7 @@ class ApprovalMutations:
         "NOT_FOUND FORBIDDEN APPROVAL_NOT_PENDING RUN_NOT_RUNNING RUN_TERMINAL",
     )
     cancel_approval = mutation(
-        decisions.cancel,
+        approvals.cancel,
         COORDINATOR,
         CancelApprovalInput,
         ApprovalPayload,

@@ -6,29 +6,27 @@ import strawberry
 
 from ..db import tables
 from ..db.ownership import conversations, events, runs
-from ..executor import Column, Rows, column_field
-from ..resolvers import fields, paging
-from ..resolvers.context import Context
+from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR
-from ..resolvers.paging import Paging
-from .declarations import field, global_id, long, mutation, optional, resolved
+from ..resolvers.paging import Filtered
+from .declarations import field, global_id, mutation, optional, resolved, stored
 from .inputs import CONVERSATION_ID, METADATA, REQUEST_ID
 from .payloads import ConversationPayload
 from .references import AnEvent, ARun, ASession
-from .relay import After, Before, Connection, First, Last, Node, paged
+from .relay import Node, connection, paged
 from .runs import Statuses
 from .scalars import JSON
 
-_stored = tables.conversations.c
+_column = tables.conversations.c
 
 
 @strawberry.type(description="A long-lived chat with one root coordinator Session. It owns sequential Runs.")
 class Conversation(Node):
     id: strawberry.ID = global_id("Conversation")
     conversation_id: str = field("Your id for it, which is also its root Session's id.")
-    title: str | None = long(_stored.title, "A name to show.")
-    labels: list[str] = long(_stored.labels, "Labels by which `conversations` can filter.")
-    metadata: JSON = long(_stored.metadata, METADATA)
+    title: str | None = stored(_column.title, "A name to show.")
+    labels: list[str] = stored(_column.labels, "Labels by which `conversations` can filter.")
+    metadata: JSON = stored(_column.metadata, METADATA)
     created_at: datetime = field("When it was created.")
     root_session: ASession = resolved(fields.root_session, "The Session that coordinates all its Runs.")
     live_run: ARun | None = resolved(
@@ -43,22 +41,12 @@ class Conversation(Node):
         "The number of its newest Event. The fields read with it are at least that new, so a subscription "
         "after it misses nothing."
     )
-    events = paged(events.OF_CONVERSATION, Connection[AnEvent], "Its audit log, oldest first.")
+    events = paged(events.OF_CONVERSATION, AnEvent, "Its audit log, oldest first.")
 
-    @column_field(description="The timeline: its Runs, newest first.")
+    @connection(ARun, "The timeline: its Runs, newest first.", "conversation_id")
     @staticmethod
-    def runs(
-        rows: Rows,
-        context: Context,
-        first: First = None,
-        after: After = None,
-        last: Last = None,
-        before: Before = None,
-        status: Statuses = None,
-    ) -> Column[Connection[ARun]]:
-        return paging.pages(
-            context, runs.OF_CONVERSATION, rows, Paging(first, after, last, before), status=status
-        )
+    def runs(status: Statuses = None) -> Filtered:
+        return Filtered(runs.OF_CONVERSATION, {"status": status})
 
 
 @strawberry.input(description="A new Conversation.")

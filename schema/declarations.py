@@ -1,19 +1,21 @@
 """Short ways to declare the kinds of field that recur."""
 
-from collections.abc import Awaitable, Callable
-from enum import Enum, StrEnum
-from inspect import Parameter
-from typing import Annotated, Any, TypeVar
+from inspect import Parameter, signature
+from typing import Annotated, Any
 
 import strawberry
-from sqlalchemy import Column
 from strawberry.types.fields.resolver import Signature
 
-from ..executor import column_attribute, root_field
+from ..db import enums
+from ..db.enums import Role
+from ..db.tables import TableColumn
+from ..executor import Resolver, root_field, vector_attribute
 from ..resolvers import global_ids, mutations, nodes, relations
 from ..resolvers.context import Context
 
-E = TypeVar("E", bound=type[Enum])
+for _enum, _descriptions in enums.DESCRIPTIONS.items():
+    for _value in strawberry.enum(_enum, description=_enum.__doc__).__strawberry_definition__.values:  # pyright: ignore[reportAttributeAccessIssue]
+        _value.description = _descriptions[_value.name]
 
 
 def field(description: str, **options: Any) -> Any:
@@ -26,12 +28,13 @@ def optional(description: str) -> Any:
     return field(description, default=None)
 
 
-def resolved(resolver: relations.Resolver, description: str) -> Any:
-    return column_attribute(resolver, description=description)
+def resolved(resolver: Resolver, description: str) -> Any:
+    return vector_attribute(resolver, description=description)
 
 
-def long(column: Column[Any], description: str) -> Any:
-    return resolved(relations.long(column), description)
+def stored(column: TableColumn, description: str) -> Any:
+    """A column that may be deferred, or that has another name in its record."""
+    return resolved(relations.stored(column), description)
 
 
 def global_id(type_name: str) -> Any:
@@ -42,22 +45,9 @@ def argument(description: str) -> Any:
     return strawberry.argument(description=description)
 
 
-def enumeration(description: str) -> Callable[[E], E]:
-    """For an Enum whose values are descriptions. In the result, each member's value is its name."""
-
-    def declare(described: Any) -> Any:
-        names: Any = StrEnum(described.__name__, {name: name for name in described.__members__})
-        declared = strawberry.enum(names, description=description)
-        for member in declared.__strawberry_definition__.values:
-            member.description = described[member.name].value
-        return declared
-
-    return declare
-
-
 def mutation(
-    change: Callable[..., Awaitable[Any]],
-    roles: tuple[str, ...],
+    rule: mutations.Rule,
+    roles: tuple[Role, ...],
     input_type: Any,
     payload_type: Any,
     description: str,
@@ -69,10 +59,13 @@ def mutation(
 
     `conditions` are the types of optional arguments beside `input`.
     """
+    names = {each.python_name for each in input_type.__strawberry_definition__.fields} - {"as_turn"}
+    # An input that the rule does not take, or one that it needs and the input lacks, fails here.
+    signature(rule).bind(None, **dict.fromkeys([*names, *conditions]))
     result_name = payload_type.__strawberry_definition__.fields[0].python_name
 
     async def resolve(context: Context, input: Any, **given: Any) -> Any:
-        result, changed = await mutations.perform(context, roles, change, input | given)
+        result, changed = await mutations.perform(context, roles, rule, input | given)
         return {result_name: global_ids.encode(deletes, result) if deletes else result, "changed": changed}
 
     kind = Parameter.KEYWORD_ONLY

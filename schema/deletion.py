@@ -2,7 +2,7 @@
 
 import strawberry
 
-from ..db.cleanup import deletion, repairs
+from ..db.cleanup import deletion
 from ..resolvers.mutations import ADMIN
 from .declarations import field, mutation
 from .inputs import CONVERSATION_ID, RunInput
@@ -42,7 +42,7 @@ class DeletionMutations:
         deletes="Conversation",
     )
     delete_session = mutation(
-        repairs.delete_session,
+        deletion.delete_session,
         ADMIN,
         SessionInput,
         DeletionPayload,

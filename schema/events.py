@@ -3,39 +3,19 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
-from enum import Enum
 from typing import Annotated
 
 import strawberry
 
 from ..db import tables, values
+from ..db.enums import EventKind
 from ..executor import Value, root_field
 from ..resolvers import fields
 from ..resolvers.context import Context
-from .declarations import argument, enumeration, field, long, resolved
+from .declarations import argument, field, resolved, stored
 from .inputs import CONVERSATION_ID
 from .references import ARun, ASession
 from .scalars import JSON
-
-
-@enumeration("What an Event records. Each kind names what its `details` hold.")
-class EventKind(Enum):
-    CONVERSATION_CREATED = "The Conversation was created: `sessionId`."
-    CONVERSATION_UPDATED = "It was edited: `fields`."
-    CONVERSATION_IMPORTED = "It was imported from legacy data."
-    RUN_CREATED = "A Run and its coordinator mapping were created: `runId`, `number`, `status`."
-    RUN_STATUS_CHANGED = "A Run moved: `runId`, `status`, `previous`, `pausedBy`."
-    RUN_DELETED = "A Run was deleted: `runId`."
-    SESSION_MAPPED = "A Session joined a Run: `runId`, `sessionId`, `role`, `memberId`, `replacesSessionId`."
-    SESSION_DELETED = "An unmapped legacy Session was deleted: `sessionId`."
-    TURN_STATUS_CHANGED = "A Turn opened or moved: `runId`, `sessionId`, `turnId`, `status`."
-    MESSAGE_SENT = "Mail arrived: `runId`, `messageId`, `sender`, `fromMemberId`, `toMemberId`."
-    MESSAGES_READ = "Mail was marked read: `runId`, `messageIds`."
-    TASK_CHANGED = "A task was created or changed: `runId`, `taskId`, `status`, `ownerMemberId`."
-    APPROVAL_CHANGED = (
-        "An approval was asked or settled: `runId`, `approvalId`, `memberId`, `taskId`, `status`."
-    )
-    WAKES_EXHAUSTED = "A member's third wake in a row failed: `runId`, `sessionId`, `memberId`."
 
 
 @strawberry.type(description="One entry of a Conversation's audit log and live feed.")
@@ -50,7 +30,7 @@ class Event:
     session: ASession | None = resolved(
         fields.session_unless_deleted, "The Session that it is about, as it is now, unless deleted."
     )
-    details: JSON = long(tables.events.c.details, "Ids and statuses as they were then. Never message text.")
+    details: JSON = stored(tables.events.c.details, "Ids and statuses as they were then. Never message text.")
 
 
 @strawberry.type(description="Live feeds, over the WebSocket protocol graphql-transport-ws.")

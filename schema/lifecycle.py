@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import strawberry
 
 from ..db.control import lifecycle, recovery
+from ..db.enums import PauseCause, Role, RunStatus
 from ..resolvers.mutations import COORDINATOR, USER
 from .declarations import argument, field, mutation, optional
 from .inputs import CONVERSATION_ID, REQUEST_ID, RUN_ID, RunInput
 from .payloads import ConversationPayload, RunPayload
-from .runs import PauseCause
 
 _MOVE_REFUSALS = "NOT_FOUND RUN_TERMINAL INVALID_TRANSITION IDEMPOTENCY_CONFLICT"
 
@@ -36,9 +36,9 @@ class ConversationInput:
     request_id: str | None = optional(REQUEST_ID)
 
 
-def _ending(status: str, roles: tuple[str, ...]) -> Any:
+def _ending(status: RunStatus, roles: tuple[Role, ...]) -> Any:
     return mutation(
-        partial(lifecycle.end, status=status),
+        partial(lifecycle.end, status),
         roles,
         EndRunInput,
         RunPayload,
@@ -84,9 +84,9 @@ class LifecycleMutations:
         "End a RUNNING Run as COMPLETED, once `view.blockers` is empty.",
         "NOT_FOUND RUN_NOT_FINAL RUN_TERMINAL INVALID_TRANSITION TURN_ENDED SESSION_NOT_IN_RUN",
     )
-    fail_run = _ending("FAILED", COORDINATOR)
-    cancel_run = _ending("CANCELLED", USER)
-    abandon_run = _ending("ABANDONED", COORDINATOR)
+    fail_run = _ending(RunStatus.FAILED, COORDINATOR)
+    cancel_run = _ending(RunStatus.CANCELLED, USER)
+    abandon_run = _ending(RunStatus.ABANDONED, COORDINATOR)
     recover_conversation = mutation(
         recovery.recover,
         COORDINATOR,

@@ -1,13 +1,11 @@
-"""The mutations that create a Run and map Sessions to it."""
+"""The mutations that map Sessions to a Run."""
 
 import strawberry
 
 from ..db.control import mapping
-from ..db.ownership import runs
 from ..resolvers.mutations import COORDINATOR
-from .approvals import ApprovalPolicy
 from .declarations import field, mutation, optional
-from .inputs import CONVERSATION_ID, METADATA, RUN_ID
+from .inputs import METADATA, RUN_ID
 from .payloads import RunPayload, SessionPayload
 from .scalars import JSON
 
@@ -29,23 +27,6 @@ class WorkerInput:
     )
 
 
-@strawberry.input(
-    description="A new Run. Give `runId`, `originatingMessageId` or both: either identifies a retry."
-)
-class CreateRunInput:
-    conversation_id: str = field(CONVERSATION_ID)
-    run_id: str | None = optional("Your id for the Run. One is generated if you give none.")
-    originating_message_id: str | None = optional(
-        "Your id for the chat message that led to it. One Run a message."
-    )
-    continued_from_run_id: str | None = optional("The earlier Run of this Conversation that it follows up.")
-    goal: str | None = optional("What it sets out to do.")
-    starting: bool = field("Create it STARTING instead of RUNNING, and call `startRun` later.", default=False)
-    approval_policy: ApprovalPolicy = field("Who decides its approvals.", default=ApprovalPolicy.COORDINATOR)
-    workers: list[WorkerInput] | None = optional("Workers to map in the same transaction.")
-    metadata: JSON | None = optional(METADATA)
-
-
 @strawberry.input(description="Workers to add to a Run.")
 class MapWorkerSessionsInput:
     run_id: str = field(RUN_ID)
@@ -64,15 +45,6 @@ class MapSubagentSessionInput:
 
 @strawberry.type
 class MappingMutations:
-    create_run = mutation(
-        runs.create,
-        COORDINATOR,
-        CreateRunInput,
-        RunPayload,
-        "Record a Conversation's next Run, with its coordinator mapping and its workers.",
-        "NOT_FOUND LIVE_RUN_EXISTS IDEMPOTENCY_CONFLICT ID_RETIRED RUN_NOT_IN_CONVERSATION SESSION_ALREADY_MAPPED "
-        "SESSION_NOT_IN_RUN MEMBER_TAKEN LIMIT_EXCEEDED",
-    )
     map_worker_sessions = mutation(
         mapping.map_workers,
         COORDINATOR,

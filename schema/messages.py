@@ -1,15 +1,15 @@
 """Messages, and the wakes that deliver them."""
 
 from datetime import datetime
-from enum import Enum
 
 import strawberry
 
 from ..db import tables
 from ..db.control import claims, messages
+from ..db.enums import MessageSender
 from ..resolvers import fields, relations
 from ..resolvers.mutations import COORDINATOR, USER
-from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .declarations import field, global_id, mutation, optional, resolved, stored
 from .inputs import AS_TURN, METADATA, RUN_ID, TurnInput
 from .payloads import MessagePayload, RunPayload
 from .references import ARun, ATurn
@@ -21,13 +21,6 @@ _RECIPIENT = "The member that it is for."
 _TEXT = "What it says."
 
 
-@enumeration("Who wrote a message.")
-class MessageSender(Enum):
-    USER = "The user, with `sendGroupMessage`."
-    MEMBER = "A member, with `sendMessage`."
-    SYSTEM = "Runroster itself. `metadata.notice` says what about."
-
-
 @strawberry.type(description="Mail for one member of a Run. While it is unread, it is that member's wake-up.")
 class Message(Node):
     id: strawberry.ID = global_id("Message")
@@ -36,15 +29,15 @@ class Message(Node):
     sender: MessageSender = field("Who wrote it.")
     from_member_id: str | None = field("The member that wrote it, if one did.")
     to_member_id: str = field(_RECIPIENT)
-    text: str = long(tables.messages.c.text, _TEXT)
-    metadata: JSON = long(tables.messages.c.metadata, "The sender's JSON object.")
+    text: str = stored(tables.messages.c.text, _TEXT)
+    metadata: JSON = stored(tables.messages.c.metadata, "The sender's JSON object.")
     created_at: datetime = field("When it was sent.")
     read_at: datetime | None = field("When a wake that carried it completed, or it was acknowledged.")
 
 
 @strawberry.type(description="A leased RUNNING Turn that was opened to deliver a member's unread mail.")
 class Wake:
-    turn: ATurn = resolved(relations.itself, "The Turn. Finishing it as COMPLETED marks its mail read.")
+    turn: ATurn = resolved(relations.ITSELF, "The Turn. Finishing it as COMPLETED marks its mail read.")
     member_id: str = field("The member to wake.")
     attempt: int = field(
         "1, or 2 or 3 after failed wakes. After the third failure the member is not woken again."
@@ -97,7 +90,7 @@ class ClaimWakesInput:
 @strawberry.type
 class MessageMutations:
     send_group_message = mutation(
-        messages.send_from_user,
+        messages.send,
         USER,
         SendGroupMessageInput,
         MessagePayload,

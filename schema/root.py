@@ -12,6 +12,7 @@ from .lifecycle import LifecycleMutations
 from .mapping import MappingMutations
 from .messages import MessageMutations
 from .query import Query
+from .runs import RunMutations
 from .scalars import SCALARS
 from .tasks import TaskMutations
 from .turns import TurnMutations
@@ -23,6 +24,7 @@ from .turns import TurnMutations
 )
 class Mutation(
     ConversationMutations,
+    RunMutations,
     MappingMutations,
     LifecycleMutations,
     TurnMutations,

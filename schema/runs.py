@@ -1,67 +1,44 @@
-"""Runs, their members and their view."""
+"""Runs, their members, and the mutation that creates one."""
 
 from datetime import datetime
-from enum import Enum
 from typing import Annotated
 
 import strawberry
 
 from ..db import tables
 from ..db.control import messages
-from ..db.ownership import sessions
+from ..db.enums import ApprovalPolicy, ApprovalStatus, MemberStatus, PauseCause, RunStatus, SessionRole
+from ..db.ownership import runs, sessions
 from ..db.work import approvals, tasks, turns
-from ..executor import Column, Rows, column_field
-from ..resolvers import fields, inputs, paging, relations
+from ..executor import Parents, Vector, vector_field
+from ..resolvers import fields, inputs, relations
 from ..resolvers.context import Context
-from ..resolvers.paging import Paging
-from .approvals import ApprovalPolicy, ApprovalStatus
-from .declarations import argument, enumeration, field, global_id, long, resolved
-from .inputs import METADATA
+from ..resolvers.mutations import COORDINATOR
+from ..resolvers.paging import Filtered
+from .declarations import argument, field, global_id, mutation, optional, resolved, stored
+from .inputs import CONVERSATION_ID, METADATA
+from .mapping import WorkerInput
+from .payloads import RunPayload
 from .references import AConversation, AMessage, AnApproval, ARun, ASession, ATask, ATurn
-from .relay import After, Before, Connection, First, Last, Node, paged
+from .relay import Node, connection, paged
 from .scalars import JSON
-from .sessions import SessionRole
 from .views import RunView
 
-_stored = tables.runs.c
-
-
-@enumeration("A Run is live while STARTING, RUNNING or PAUSED. The other four are final.")
-class RunStatus(Enum):
-    STARTING = "Being set up: Sessions can be mapped, but no Turn can open."
-    RUNNING = "At work."
-    PAUSED = "Stopped for now: no Turn opens and nobody is woken."
-    COMPLETED = "Ended with nothing left open."
-    FAILED = "Ended by an error."
-    CANCELLED = "Ended on request."
-    ABANDONED = "Ended because nobody will carry it on."
+_column = tables.runs.c
+_RUN_ID = frozenset({"run_id"})
 
 
 Statuses = Annotated[list[RunStatus] | None, argument("Only Runs in one of these statuses.")]
 
 
-@enumeration("Who paused a Run.")
-class PauseCause(Enum):
-    USER = "A `user` or `admin` token: a person's Stop, which a coordinator should not undo."
-    COORDINATOR = "A `coordinator` token."
-    RECOVERY = "`recoverConversation`, after the coordinator restarted."
-
-
-@enumeration("What a member is doing in one Run.")
-class MemberStatus(Enum):
-    IDLE = "Neither working nor failed."
-    WORKING = "It has a RUNNING Turn of this Run."
-    FAILED = "The last Turn that it ran in this Run failed."
-
-
 @strawberry.type(description="The coordinator or a worker, as seen in one Run.")
 class Member:
     member_id: str = field("Its name in the Run. The coordinator's is `coordinator`.")
-    role: SessionRole = field("COORDINATOR or WORKER.")
+    role: SessionRole = stored(tables.sessions.c.role, "COORDINATOR or WORKER.")
     status: MemberStatus = resolved(
         fields.member_status, "What it is doing in this Run, whatever it does in others."
     )
-    session: ASession = resolved(relations.itself, "Its current Session, which a respawn replaces.")
+    session: ASession = resolved(relations.ITSELF, "Its current Session, which a respawn replaces.")
     unread_messages: int = resolved(
         fields.unread_messages, "How many of this Run's messages to it are unread."
     )
@@ -75,11 +52,11 @@ class Run(Node):
     conversation: AConversation = resolved(fields.conversation, "The Conversation that owns it.")
     status: RunStatus = field("Where it is in its lifecycle.")
     paused_by: PauseCause | None = field("Who paused it. Null unless it is PAUSED.")
-    goal: str | None = long(_stored.goal, "What it set out to do.")
-    summary: str | None = long(_stored.summary, "What `completeRun` said of the result.")
-    end_reason: str | None = long(_stored.end_reason, "Why it failed, or was cancelled or abandoned.")
+    goal: str | None = stored(_column.goal, "What it set out to do.")
+    summary: str | None = stored(_column.summary, "What `completeRun` said of the result.")
+    end_reason: str | None = stored(_column.end_reason, "Why it failed, or was cancelled or abandoned.")
     approval_policy: ApprovalPolicy = field("Who decides its approvals.")
-    metadata: JSON = long(_stored.metadata, METADATA)
+    metadata: JSON = stored(_column.metadata, METADATA)
     continued_from: ARun | None = resolved(
         fields.continued_from, "The earlier Run that it follows up, unless that one was deleted."
     )
@@ -93,62 +70,75 @@ class Run(Node):
     view: RunView = resolved(fields.view, "Its progress, from one snapshot.")
     sessions = paged(
         sessions.OF_RUN,
-        Connection[ASession],
+        ASession,
         "Every Session mapped to it, subagents and replaced workers too.",
     )
-    turns = paged(turns.OF_RUN, Connection[ATurn], "Its Turns, oldest first.")
-    tasks = paged(tasks.OF_RUN, Connection[ATask], "Its task board, oldest first.")
+    turns = paged(turns.OF_RUN, ATurn, "Its Turns, oldest first.")
+    tasks = paged(tasks.OF_RUN, ATask, "Its task board, oldest first.")
 
-    @column_field(description="One of its tasks, or null.")
+    @vector_field(description="One of its tasks, or null.", reads=_RUN_ID)
     @staticmethod
     def task(
-        rows: Rows, context: Context, task_id: Annotated[str, argument("The task's id.")]
-    ) -> Column[ATask | None]:
+        rows: Parents, context: Context, task_id: Annotated[str, argument("The task's id.")]
+    ) -> Vector[ATask | None]:
         return fields.in_run(tasks.BY_ID, rows, context, task_id, "taskId")
 
-    @column_field(description="One of its messages, or null.")
+    @vector_field(description="One of its messages, or null.", reads=_RUN_ID)
     @staticmethod
     def message(
-        rows: Rows, context: Context, message_id: Annotated[str, argument("The message's id.")]
-    ) -> Column[AMessage | None]:
+        rows: Parents, context: Context, message_id: Annotated[str, argument("The message's id.")]
+    ) -> Vector[AMessage | None]:
         return fields.in_run(messages.BY_ID, rows, context, message_id, "messageId")
 
-    @column_field(description="One of its approvals, or null.")
+    @vector_field(description="One of its approvals, or null.", reads=_RUN_ID)
     @staticmethod
     def approval(
-        rows: Rows, context: Context, approval_id: Annotated[str, argument("The approval's id.")]
-    ) -> Column[AnApproval | None]:
+        rows: Parents, context: Context, approval_id: Annotated[str, argument("The approval's id.")]
+    ) -> Vector[AnApproval | None]:
         return fields.in_run(approvals.BY_ID, rows, context, approval_id, "approvalId")
 
-    @column_field(description="Its messages, oldest first. They stay readable after it ends.")
+    @connection(AMessage, "Its messages, oldest first. They stay readable after it ends.", "run_id")
     @staticmethod
     def messages(
-        rows: Rows,
-        context: Context,
-        first: First = None,
-        after: After = None,
-        last: Last = None,
-        before: Before = None,
         to_member_id: Annotated[str | None, argument("Only messages to this member.")] = None,
         unread_only: Annotated[bool, argument("Only messages that are still unread.")] = False,
-    ) -> Column[Connection[AMessage]]:
+    ) -> Filtered:
         listing = messages.UNREAD_OF_RUN if unread_only else messages.OF_RUN
-        to_member_id = inputs.optional_identifier(to_member_id, "toMemberId")
-        return paging.pages(
-            context, listing, rows, Paging(first, after, last, before), to_member_id=to_member_id
-        )
+        return Filtered(listing, {"to_member_id": inputs.optional_identifier(to_member_id, "toMemberId")})
 
-    @column_field(description="Its approval requests, oldest first.")
+    @connection(AnApproval, "Its approval requests, oldest first.", "run_id")
     @staticmethod
     def approvals(
-        rows: Rows,
-        context: Context,
-        first: First = None,
-        after: After = None,
-        last: Last = None,
-        before: Before = None,
         status: Annotated[ApprovalStatus | None, argument("Only requests in this status.")] = None,
-    ) -> Column[Connection[AnApproval]]:
-        return paging.pages(
-            context, approvals.OF_RUN, rows, Paging(first, after, last, before), status=status
-        )
+    ) -> Filtered:
+        return Filtered(approvals.OF_RUN, {"status": status})
+
+
+@strawberry.input(
+    description="A new Run. Give `runId`, `originatingMessageId` or both: either identifies a retry."
+)
+class CreateRunInput:
+    conversation_id: str = field(CONVERSATION_ID)
+    run_id: str | None = optional("Your id for the Run. One is generated if you give none.")
+    originating_message_id: str | None = optional(
+        "Your id for the chat message that led to it. One Run a message."
+    )
+    continued_from_run_id: str | None = optional("The earlier Run of this Conversation that it follows up.")
+    goal: str | None = optional("What it sets out to do.")
+    starting: bool = field("Create it STARTING instead of RUNNING, and call `startRun` later.", default=False)
+    approval_policy: ApprovalPolicy = field("Who decides its approvals.", default=ApprovalPolicy.COORDINATOR)
+    workers: list[WorkerInput] | None = optional("Workers to map in the same transaction.")
+    metadata: JSON | None = optional(METADATA)
+
+
+@strawberry.type
+class RunMutations:
+    create_run = mutation(
+        runs.create,
+        COORDINATOR,
+        CreateRunInput,
+        RunPayload,
+        "Record a Conversation's next Run, with its coordinator mapping and its workers.",
+        "NOT_FOUND LIVE_RUN_EXISTS IDEMPOTENCY_CONFLICT ID_RETIRED RUN_NOT_IN_CONVERSATION SESSION_ALREADY_MAPPED "
+        "SESSION_NOT_IN_RUN MEMBER_TAKEN LIMIT_EXCEEDED",
+    )

@@ -1,33 +1,25 @@
 """The task board."""
 
 from datetime import datetime
-from enum import Enum
 
 import strawberry
 
 from ..db import tables
+from ..db.enums import TaskStatus
 from ..db.work import tasks
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR
-from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .declarations import field, global_id, mutation, optional, resolved, stored
 from .inputs import AS_TURN, IMPORTED, REQUEST_ID, RUN_ID, TurnInput
 from .payloads import TasksPayload
 from .references import ARun
 from .relay import Node
 from .scalars import JSON
 
-_stored = tables.tasks.c
+_column = tables.tasks.c
 _SUBJECT = "What is to be done, in a line."
 _DESCRIPTION = "What is to be done, in full."
 _OWNER = "The member that is to do it. It gets a message when the task is ready."
-
-
-@enumeration("A task is open while PENDING or IN_PROGRESS. The other two are final.")
-class TaskStatus(Enum):
-    PENDING = "Not begun, or returned by a failed Turn."
-    IN_PROGRESS = "Being worked on. This needs an owner and no open blocker."
-    COMPLETED = "Done. This needs no open blocker."
-    CANCELLED = "Dropped. It no longer blocks other tasks."
 
 
 @strawberry.type(description="A piece of work on a Run's board.")
@@ -35,13 +27,15 @@ class Task(Node):
     id: strawberry.ID = global_id("Task")
     task_id: str = field("Your id for it, unique in its Run.")
     run: ARun = resolved(fields.run, "The Run whose board it is on.")
-    subject: str = long(_stored.subject, _SUBJECT)
-    description: str | None = long(_stored.description, _DESCRIPTION)
+    subject: str = stored(_column.subject, _SUBJECT)
+    description: str | None = stored(_column.description, _DESCRIPTION)
     owner_member_id: str | None = field(_OWNER)
     status: TaskStatus = field("How far it is.")
-    blocked_by: list[str] = long(_stored.blocked_by, "The ids of the tasks that it depends on, open or not.")
-    output: str | None = long(_stored.output, "What came of it.")
-    metadata: JSON = long(_stored.metadata, IMPORTED)
+    blocked_by: list[str] = stored(
+        _column.blocked_by, "The ids of the tasks that it depends on, open or not."
+    )
+    output: str | None = stored(_column.output, "What came of it.")
+    metadata: JSON = stored(_column.metadata, IMPORTED)
     created_at: datetime = field("When it was created.")
     updated_at: datetime = field("When it last changed.")
 

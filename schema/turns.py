@@ -1,15 +1,15 @@
 """Turns, and the mutations that open and end them."""
 
 from datetime import datetime
-from enum import Enum
 
 import strawberry
 
 from ..db import tables
-from ..db.work import turn_intents
+from ..db.enums import TurnOutcome, TurnStatus
+from ..db.work import turns
 from ..resolvers import fields
 from ..resolvers.mutations import COORDINATOR
-from .declarations import enumeration, field, global_id, long, mutation, optional, resolved
+from .declarations import field, global_id, mutation, optional, resolved, stored
 from .inputs import IMPORTED, TurnInput
 from .payloads import TurnPayload
 from .references import ARun, ASession
@@ -21,23 +21,6 @@ _OPEN_REFUSALS = (
 )
 
 
-@enumeration("A Turn is active while QUEUED or RUNNING. The other four are final.")
-class TurnStatus(Enum):
-    QUEUED = "Waiting to be started."
-    RUNNING = "Being worked on. A Session has at most one such Turn."
-    COMPLETED = "Finished well."
-    FAILED = "Finished badly, lost its lease, or was recovered."
-    CANCELLED = "Called off by its holder, a pause, the Run's end or a respawn."
-    STALE = "Dropped by recovery or import, without a result."
-
-
-@enumeration("How a holder finishes its Turn.")
-class TurnOutcome(Enum):
-    COMPLETED = "The work is done. A wake's mail is marked read."
-    FAILED = "The member's IN_PROGRESS tasks return to PENDING. A wake's mail stays unread."
-    CANCELLED = "Called off, which a QUEUED Turn can be too. A wake's mail stays unread."
-
-
 @strawberry.type(description="A Session's intent to work for one Run.")
 class Turn(Node):
     id: strawberry.ID = global_id("Turn")
@@ -47,8 +30,8 @@ class Turn(Node):
     session: ASession = resolved(fields.session, "The Session that works.")
     run: ARun = resolved(fields.run, "The Run that it works for.")
     status: TurnStatus = field("Where it is in its lifecycle.")
-    error: str | None = long(tables.turns.c.error, "What went wrong.")
-    metadata: JSON = long(tables.turns.c.metadata, IMPORTED)
+    error: str | None = stored(tables.turns.c.error, "What went wrong.")
+    metadata: JSON = stored(tables.turns.c.metadata, IMPORTED)
     created_at: datetime = field("When it was queued, or else started.")
     lease_expires_at: datetime | None = field(
         "When it fails unless renewed. Null with no lease, and once it ended."
@@ -79,7 +62,7 @@ class FinishTurnInput(TurnInput):
 @strawberry.type
 class TurnMutations:
     queue_turn = mutation(
-        turn_intents.queue,
+        turns.queue,
         COORDINATOR,
         QueueTurnInput,
         TurnPayload,
@@ -87,7 +70,7 @@ class TurnMutations:
         _OPEN_REFUSALS,
     )
     start_turn = mutation(
-        turn_intents.start,
+        turns.start,
         COORDINATOR,
         StartTurnInput,
         TurnPayload,
@@ -95,7 +78,7 @@ class TurnMutations:
         f"{_OPEN_REFUSALS} TURN_ENDED",
     )
     heartbeat_turn = mutation(
-        turn_intents.heartbeat,
+        turns.heartbeat,
         COORDINATOR,
         TurnInput,
         TurnPayload,
@@ -103,7 +86,7 @@ class TurnMutations:
         "NOT_FOUND TURN_ENDED INVALID_TRANSITION",
     )
     finish_turn = mutation(
-        turn_intents.finish,
+        turns.finish,
         COORDINATOR,
         FinishTurnInput,
         TurnPayload,

@@ -8,20 +8,14 @@ from ..db.access.tokens import Actor
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
 from ..executor import Bound, Engine, Limits
-from ..resolvers import json, limits
+from ..resolvers import json
 from ..resolvers.context import Context, Services
 from ..schema.root import schema
 from . import failures, logs
 
 Answer = dict[str, Any]
 
-LIMITS = Limits(
-    depth=limits.MAX_DEPTH,
-    tokens=limits.MAX_TOKENS,
-    objects=limits.MAX_OBJECTS,
-    answer_bytes=limits.MAX_ANSWER_BYTES,
-    mutations=limits.MAX_MUTATIONS,
-)
+LIMITS = Limits()
 
 
 class Api:
@@ -50,11 +44,11 @@ class Api:
     def encode(self, answer: Answer, request_id: str) -> bytes:
         """The executor's count of bytes is an estimate, which escapes and non-ASCII text can exceed."""
         body = json.encode(answer)
-        if len(body) <= limits.MAX_ANSWER_BYTES:
+        if len(body) <= LIMITS.answer_bytes:
             return body
         refusal = Refusal(
             Code.LIMIT_EXCEEDED,
-            f"The answer is larger than {limits.MAX_ANSWER_BYTES >> 20} MiB. Ask for fewer rows or fields. "
+            f"The answer is larger than {LIMITS.answer_bytes >> 20} MiB. Ask for fewer rows or fields. "
             "A mutation in the request has been applied, and is safe to send again.",
         )
         return json.encode({"data": None, "errors": failures.of_request(refusal, request_id)})

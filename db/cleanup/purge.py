@@ -1,36 +1,43 @@
 """Removing what `deletion` hid, in bounded transactions that any replica can carry on after a crash."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Table, any_, delete, exists, func, literal_column, null, select, true, update
 
 from .. import tables
-from ..engine import writes
+from ..engine import locks, writes
 from ..engine.database import Database
-from ..engine.statements import CONVERSATION_ID, Expression, Statement, among, param
+from ..engine.statements import Call, Query, Statement, among, statement
 from ..engine.writes import SYSTEM, Write
+from ..enums import SessionRole
 from ..ownership import anomalies, retired_ids
 from ..ownership.runs import BY_NUMBER
 from ..ownership.sessions import descendants
-from ..tables import conversations, deletions, mappings, runs, sessions, turns
+from ..tables import Expression, conversations, deletions, mappings, runs, sessions, turns
 
 RUNS_PER_STEP = 200
 ROWS_PER_STEP = 1000
 
-_c, _r, _s, _m = conversations.c, runs.c, sessions.c, mappings.c
-# Lateral, or the planner may start from the Conversations and read them all to find nothing.
-_locked = (
-    select(_c.conversation_id)
-    .where(_c.conversation_id == deletions.c.conversation_id)
-    .with_for_update(key_share=True, skip_locked=True)
-    .lateral("locked")
-)
-_LOCK_NEXT = Statement(select(deletions).join(_locked, true()).limit(1))
-# The newest first, so that few lineage links need clearing.
-_NEWEST_RUNS = Statement(
-    select(_r.run_id)
-    .where(_r.conversation_id == CONVERSATION_ID, BY_NUMBER)
-    .order_by(_r.number.desc())
-    .limit(RUNS_PER_STEP)
-)
+_run, _session, _mapping = runs.c, sessions.c, mappings.c
+# A Session that still has Turns worked for another Run, which must lose nothing.
+_WORKED_FOR_NO_OTHER = ~exists().where(turns.c.session_id == _session.session_id)
+
+
+class _Deletion(locks.Locked):
+    run_id: str | None
+
+
+@statement(_Deletion)
+def _lock_next() -> Query:
+    locked = locks.lock_of(deletions.c.conversation_id, skip_locked=True)
+    return select(deletions.c.run_id, locked, locks.NOW).join_from(deletions, locked, true()).limit(1)
+
+
+@statement(tuple[str])
+def _newest_runs(conversation_id: str) -> Query:
+    """The newest go first, so that few lineage links need clearing."""
+    own = select(_run.run_id).where(_run.conversation_id == conversation_id, BY_NUMBER)
+    return own.order_by(_run.number.desc()).limit(RUNS_PER_STEP)
 
 
 def _some(table: Table, *where: Expression) -> Expression:
@@ -40,81 +47,82 @@ def _some(table: Table, *where: Expression) -> Expression:
     return address == any_(func.array(some.scalar_subquery()))
 
 
-def _delete_some(table: Table, *where: Expression) -> Statement:
-    return Statement(delete(table).where(_some(table, *where)).returning(true()))
+def _delete_some(table: Table, column: str) -> Statement[[list[str]], None]:
+    def having(ids: list[str]) -> Query:
+        return delete(table).where(_some(table, among(table.c[column], ids))).returning(true())
 
-
-def _in_runs(table: Table) -> Expression:
-    return among(table.c.run_id, "run_ids")
+    return statement()(having)
 
 
 _RUN_CONTENTS = [
-    *(
-        _delete_some(table, _in_runs(table))
-        for table in (tables.messages, tables.mailboxes, tables.tasks, tables.approvals, turns)
-    ),
-    _delete_some(
-        tables.requests, tables.requests.c.conversation_id == CONVERSATION_ID, _in_runs(tables.requests)
-    ),
-    # The foreign key would clear these too, but all in one statement.
-    Statement(
-        update(runs)
-        .where(_some(runs, among(_r.continued_from_run_id, "run_ids")))
-        .values(continued_from_run_id=null())
-        .returning(true())
-    ),
+    _delete_some(table, "run_id")
+    for table in (tables.messages, tables.mailboxes, tables.tasks, tables.approvals, turns)
+]
+_CONVERSATION_CONTENTS = [
+    _delete_some(table, "conversation_id") for table in (tables.events, tables.requests)
 ]
 # A legacy Session may have worked for other Runs before it was mapped. A Turn cannot outlive its Session.
-_OTHER_TURNS = [_delete_some(turns, among(turns.c.session_id, "session_ids"))]
-_CONVERSATION_CONTENTS = [
-    _delete_some(table, table.c.conversation_id == CONVERSATION_ID)
-    for table in (tables.events, tables.requests)
-]
-_MAPPED = Statement(
-    select(_m.session_id).where(_in_runs(mappings), _m.role != "COORDINATOR").limit(ROWS_PER_STEP)
-)
-_UNMAPPED = Statement(
-    select(_s.session_id).where(_s.conversation_id == CONVERSATION_ID, _s.role.is_(None)).limit(ROWS_PER_STEP)
-)
+_delete_turns_of_sessions = _delete_some(turns, "session_id")
 
-# A Session that still has Turns worked for another Run, which must lose nothing.
-_WORKED_FOR_NO_OTHER = ~exists().where(turns.c.session_id == _s.session_id)
-_DESCENDANTS = Statement(descendants(_WORKED_FOR_NO_OTHER).limit(ROWS_PER_STEP))
-_ADOPT = Statement(
-    update(sessions)
-    .where(
-        _some(
-            sessions,
-            among(_s.parent_session_id, "session_ids"),
-            ~among(_s.session_id, "session_ids"),
-            _s.role.is_(None),
-            _WORKED_FOR_NO_OTHER,
-        )
-    )
-    .values(parent_session_id=param("parent_session_id"))
-    .returning(true())
-)
 
-_gone = (
-    delete(sessions)
-    .where(among(_s.session_id, "session_ids"))
-    .returning(_s.session_id, _s.run_id)
-    .cte("gone")
-)
-_DELETE_SESSIONS = Statement(
-    retired_ids.retire(retired_ids.session(_gone.c.session_id)).add_cte(
-        delete(mappings)
-        .where(_m.run_id == _gone.c.run_id, _m.session_id == _gone.c.session_id)
-        .cte("unmapped")
+@statement()
+def _delete_requests(conversation_id: str, run_ids: list[str]) -> Query:
+    request = tables.requests.c
+    some = _some(tables.requests, request.conversation_id == conversation_id, among(request.run_id, run_ids))
+    return delete(tables.requests).where(some).returning(true())
+
+
+@statement()
+def _unlink_successors(run_ids: list[str]) -> Query:
+    """The foreign key would clear these too, but all in one statement."""
+    successors = update(runs).where(_some(runs, among(_run.continued_from_run_id, run_ids)))
+    return successors.values(continued_from_run_id=null()).returning(true())
+
+
+@statement(tuple[str])
+def _mapped(run_ids: list[str]) -> Query:
+    workers = among(_mapping.run_id, run_ids), _mapping.role != SessionRole.COORDINATOR
+    return select(_mapping.session_id).where(*workers).limit(ROWS_PER_STEP)
+
+
+@statement(tuple[str])
+def _unmapped(conversation_id: str) -> Query:
+    own = select(_session.session_id).where(
+        _session.conversation_id == conversation_id, _session.role.is_(None)
     )
-)
-_ended = delete(runs).where(_in_runs(runs)).returning(_r.run_id).cte("ended")
-_DELETE_RUNS = Statement(
-    retired_ids.retire(retired_ids.run(_ended.c.run_id)).add_cte(
-        delete(mappings).where(_in_runs(mappings)).cte("unmapped")
-    )
-)
-_DELETE_CONVERSATION = Statement(delete(conversations).where(_c.conversation_id == CONVERSATION_ID))
+    return own.limit(ROWS_PER_STEP)
+
+
+@statement(tuple[str])
+def _descendants(session_ids: list[str]) -> Query:
+    return descendants(session_ids, _WORKED_FOR_NO_OTHER).limit(ROWS_PER_STEP)
+
+
+@statement()
+def _adopt_children(session_ids: list[str], new_parent_id: str) -> Query:
+    children = among(_session.parent_session_id, session_ids), ~among(_session.session_id, session_ids)
+    some = _some(sessions, *children, _session.role.is_(None), _WORKED_FOR_NO_OTHER)
+    return update(sessions).where(some).values(parent_session_id=new_parent_id).returning(true())
+
+
+@statement()
+def _delete_sessions(session_ids: list[str]) -> Query:
+    named = delete(sessions).where(among(_session.session_id, session_ids))
+    gone = named.returning(_session.session_id, _session.run_id).cte("gone")
+    unmap = delete(mappings).where(_mapping.run_id == gone.c.run_id, _mapping.session_id == gone.c.session_id)
+    return retired_ids.retire(retired_ids.session(gone.c.session_id)).add_cte(unmap.cte("unmapped"))
+
+
+@statement()
+def _delete_runs(run_ids: list[str]) -> Query:
+    gone = delete(runs).where(among(_run.run_id, run_ids)).returning(_run.run_id).cte("gone")
+    unmap = delete(mappings).where(among(_mapping.run_id, run_ids))
+    return retired_ids.retire(retired_ids.run(gone.c.run_id)).add_cte(unmap.cte("unmapped"))
+
+
+@statement()
+def _delete_conversation(conversation_id: str) -> Query:
+    return delete(conversations).where(conversations.c.conversation_id == conversation_id)
 
 
 async def step(database: Database) -> bool:
@@ -124,56 +132,58 @@ async def step(database: Database) -> bool:
 
 
 async def _step(write: Write) -> bool:
-    target = await write.one(_LOCK_NEXT)
+    target = await write.maybe(_lock_next())
     if target is None:
         return False
-    write.conversation_id = target["conversation_id"]
+    write.hold(target)
     if target["run_id"] is not None:
         await _purge_runs(write, [target["run_id"]])
-    elif run_ids := await _ids(write, _NEWEST_RUNS):
+    elif run_ids := await _ids(write, _newest_runs(write.conversation_id)):
         await _purge_runs(write, run_ids)
     else:
-        await _purge_conversation(write)
+        await _purge_conversation(write, write.conversation_id)
     return True
 
 
 async def _purge_runs(write: Write, run_ids: list[str]) -> None:
-    if not await _empty(write, _RUN_CONTENTS, run_ids=run_ids):
+    contents = [delete_some(run_ids) for delete_some in _RUN_CONTENTS]
+    if not await _empty(
+        write, [*contents, _delete_requests(write.conversation_id, run_ids), _unlink_successors(run_ids)]
+    ):
         return
-    if mapped := await _ids(write, _MAPPED, run_ids=run_ids):
-        if below := await _ids(write, _DESCENDANTS, session_ids=mapped):
+    if mapped := await _ids(write, _mapped(run_ids)):
+        if below := await _ids(write, _descendants(mapped)):
             # Hang what is left of the tree on a Session that is still to go, so that the next step finds it.
-            if await _empty(write, [_ADOPT], session_ids=below, parent_session_id=mapped[0]):
+            if await _empty(write, [_adopt_children(below, mapped[0])]):
                 await remove_sessions(write, below)
             return
-        if not await _empty(write, _OTHER_TURNS, session_ids=mapped):
+        if not await _empty(write, [_delete_turns_of_sessions(mapped)]):
             return
         await remove_sessions(write, mapped)
     if len(mapped) < ROWS_PER_STEP:
-        await write.all(_DELETE_RUNS, run_ids=run_ids)
+        await write.all(_delete_runs(run_ids))
 
 
-async def _purge_conversation(write: Write) -> None:
-    if not await _empty(write, _CONVERSATION_CONTENTS):
+async def _purge_conversation(write: Write, conversation_id: str) -> None:
+    if not await _empty(write, [delete_some([conversation_id]) for delete_some in _CONVERSATION_CONTENTS]):
         return
-    if unmapped := await _ids(write, _UNMAPPED):
+    if unmapped := await _ids(write, _unmapped(conversation_id)):
         await remove_sessions(write, unmapped)
     else:
-        await write.all(_DELETE_CONVERSATION)
-        await remove_sessions(write, [write.conversation_id])
+        await write.all(_delete_conversation(conversation_id))
+        await remove_sessions(write, [conversation_id])
 
 
 async def remove_sessions(write: Write, session_ids: list[str]) -> None:
     """Delete Sessions that have no Turns, retire their ids, and settle the anomalies about them."""
-    await write.all(_DELETE_SESSIONS, session_ids=session_ids)
-    await write.all(anomalies.RESOLVE_SETTLED, session_ids=session_ids)
+    await write.all(_delete_sessions(session_ids))
+    await write.all(anomalies.resolve_settled(session_ids))
 
 
-async def _empty(write: Write, statements: list[Statement], **values: object) -> bool:
-    """Run one batch of each statement. Returns whether that left none of them more to do."""
-    counts = [len(await write.all(statement, **values)) for statement in statements]
-    return max(counts) < ROWS_PER_STEP
+async def _empty(write: Write, batches: Iterable[Call[None]]) -> bool:
+    """Run each. Returns whether that left none of them more to do."""
+    return max([len(await write.all(batch)) for batch in batches]) < ROWS_PER_STEP
 
 
-async def _ids(write: Write, statement: Statement, **values: list[str]) -> list[str]:
-    return [row[0] for row in await write.all(statement, **values)]
+async def _ids(write: Write, call: Call[tuple[str]]) -> list[str]:
+    return [found for (found,) in await write.all(call)]

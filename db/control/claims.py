@@ -2,175 +2,191 @@
 
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import FromClause, Integer, Text, func, insert, select, true
+from sqlalchemy import FromClause, func, select, true
 
-from .. import json_text, records, tables
-from ..engine import id_lists, locks, retries
-from ..engine.lookups import ListLookup, Selection
-from ..engine.retries import INPUT_HASH
-from ..engine.statements import CONVERSATION_ID, NOW, RUN_ID, Row, Statement, arrays, param, unnested
+from .. import json_text, records, tables, visibility
+from ..engine import locks, retries
+from ..engine.lookups import list_lookup
+from ..engine.statements import Query, TextValue, statement
+from ..engine.vectors import change, insert_rows
 from ..engine.writes import Write
+from ..enums import TurnStatus
 from ..errors import not_found
-from ..ownership import members
-from ..tables import conversations, mappings, messages
-from ..work import mailboxes, turn_intents, turns
-from ..work.turn_intents import LEASE_SECONDS
+from ..ownership import members, runs
+from ..rows import MessageRow, Row
+from ..tables import SelectQuery, mappings, messages
+from ..times import Time
+from ..work import mailboxes, turn_endings, turns
 
 MAX_MESSAGES = 128
 MAX_WAKE_BYTES = 1024 * 1024
 # A claim stops here, so that its answer stays well within the limit and no claimed wake goes unseen.
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
-_box, _m, _t, _message = tables.mailboxes.c, mappings.c, tables.turns.c, messages.c
-_CLAIM_ID = param("claim_id")
+_mailbox, _mapping, _turn, _message = tables.mailboxes.c, mappings.c, tables.turns.c, messages.c
 
 
-def _mail_of(key: Any) -> Selection:
-    turn = select(_t.run_id, _t.message_ids).where(_t.session_id == key.session_id, _t.turn_id == key.turn_id)
-    turn = turn.limit(1).correlate_except(tables.turns).lateral("turn")
-    mail = mailboxes.named(turn.c.run_id, turn.c.message_ids, *records.MESSAGE).lateral("mail")
-    return select(mail).join_from(turn, mail, true())
+class _Claimed(turn_endings.EndingTurn):
+    input_hash: bytes
 
 
-def _lock_due(boxes: Selection) -> Statement:
-    """Each step is a lateral probe, so that the work ends with the limit and only what is taken gets locked."""
-    box = boxes.subquery("box")
-    due = select(box).where(box.c.due_at <= func.statement_timestamp()).order_by(box.c.due_at).subquery("due")
-    idle = _idle_session(due)
-    locked = (
-        select(conversations.c.conversation_id)
-        .where(conversations.c.conversation_id == idle.c.conversation_id)
-        .with_for_update(key_share=True, skip_locked=True)
-        .correlate_except(conversations)
-        .lateral("locked")
+class _Due(Row):
+    """One unread message of a member that is due."""
+
+    run_id: str
+    member_id: str
+    session_id: str
+    failed_wakes: int
+    message_id: str
+    size: int
+
+
+class _Wake(NamedTuple):
+    member: _Due
+    turn_id: str
+    message_ids: list[str]
+
+
+@list_lookup(MessageRow)
+def mail(session_id: str, turn_id: str) -> SelectQuery:
+    turn = select(_turn.run_id, _turn.message_ids).where(
+        _turn.session_id == session_id, _turn.turn_id == turn_id
     )
-    query = select(due.c.run_id, due.c.member_id).join_from(due, idle, true()).join(locked, true())
-    return Statement(query.limit(param("limit", Integer)))
+    turn = turn.limit(1).correlate_except(tables.turns).lateral("turn")
+    carried = mailboxes.named(turn.c.run_id, turn.c.message_ids, *records.MESSAGE).lateral("mail")
+    return select(carried).join_from(turn, carried, true())
 
 
-def _idle_session(member: FromClause) -> FromClause:
+def _idle_session(run_id: TextValue, member_id: TextValue) -> FromClause:
     """The member's current Session, unless it has an active Turn."""
-    active = select(_t.status).where(_t.session_id == _m.session_id, turns.ACTIVE)
-    active = active.order_by(_t.status.desc(), _t.position).limit(1).correlate_except(tables.turns)
     return (
-        select(_m.session_id, _m.conversation_id)
-        .where(_m.run_id == member.c.run_id, _m.member_id == member.c.member_id, members.CURRENT)
-        .where(active.scalar_subquery().is_(None))
+        select(_mapping.session_id, _mapping.conversation_id)
+        .where(_mapping.run_id == run_id, _mapping.member_id == member_id, members.CURRENT)
+        .where(turns.current(_mapping.session_id, _turn.status).scalar_subquery().is_(None))
         .limit(1)
         .correlate_except(mappings)
         .lateral("idle")
     )
 
 
-MAIL = ListLookup(_mail_of, session_id=Text, turn_id=Text)
-
-# Two calls with one claimId take turns, so that the second finds the first one's Turns.
-_LOCK_CLAIM = Statement(select(func.pg_advisory_xact_lock(func.hashtextextended(_CLAIM_ID, 0))))
-_CLAIMED = Statement(
-    turns.IN_CONTEXT.add_columns(_t.input_hash)
-    .where(_t.claim_id == _CLAIM_ID, records.TURN_VISIBLE)
-    .order_by(_t.position)
-)
-_LOCK_DUE = _lock_due(select(tables.mailboxes))
-# The offset keeps the planner from searching the due members of all Runs.
-_LOCK_DUE_IN_RUN = _lock_due(select(tables.mailboxes).where(_box.run_id == RUN_ID).offset(0))
-_RUN_EXISTS = Statement(select(true()).where(tables.runs.c.run_id == RUN_ID, records.RUN_VISIBLE))
-
-_wanted = unnested("wanted", run_id=Text, member_id=Text)
-_idle = _idle_session(_wanted)
-_mailbox = (
-    select(_box.failed_wakes, _box.due_at)
-    .where(_box.run_id == _wanted.c.run_id, _box.member_id == _wanted.c.member_id)
-    .limit(1)
-    .lateral("mailbox")
-)
-_oldest = (
-    select(
-        _message.message_id,
-        _message.position,
-        (func.octet_length(_message.text) + func.octet_length(_message.metadata)).label("size"),
+def _lock_due_among(candidates: SelectQuery, limit: int) -> SelectQuery:
+    """Each step is a lateral probe, so that the work ends with the limit and only what is taken gets locked."""
+    box = candidates.subquery("box")
+    due = select(box).where(box.c.due_at <= func.statement_timestamp()).order_by(box.c.due_at).subquery("due")
+    idle = _idle_session(due.c.run_id, due.c.member_id)
+    locked = locks.lock_of(idle.c.conversation_id, skip_locked=True)
+    return (
+        select(due.c.run_id, due.c.member_id).join_from(due, idle, true()).join(locked, true()).limit(limit)
     )
-    .where(_message.run_id == _wanted.c.run_id, _message.to_member_id == _wanted.c.member_id)
-    .where(_message.read_at.is_(None))
-    .order_by(_message.position)
-    .limit(MAX_MESSAGES)
-    .lateral("oldest")
-)
-# Read again under the locks: the first reading may predate another claimer's commit.
-_STILL_DUE = Statement(
-    select(_wanted, _idle.c.session_id, _mailbox.c.failed_wakes, _oldest.c.message_id, _oldest.c.size)
-    .select_from(_wanted.join(_mailbox, true()).join(_idle, true()).join(_oldest, true()))
-    .where(_mailbox.c.due_at <= func.statement_timestamp())
-    .order_by(_wanted.c.n, _oldest.c.position)
-)
-_new = unnested("wake", session_id=Text, turn_id=Text, attempt=Integer, message_ids=Text)
-_OPEN = {
-    "run_id": RUN_ID,
-    "conversation_id": CONVERSATION_ID,
-    "status": param("status"),
-    "created_at": NOW,
-    "started_at": NOW.label("started_at"),
-    "lease_seconds": LEASE_SECONDS,
-    "lease_expires_at": turn_intents.lease_end(LEASE_SECONDS),
-    "claim_id": _CLAIM_ID,
-    "input_hash": INPUT_HASH,
-    "session_id": _new.c.session_id,
-    "turn_id": _new.c.turn_id,
-    "attempt": _new.c.attempt,
-    "message_ids": id_lists.split(_new.c.message_ids),
-}
-_INSERT = Statement(
-    insert(tables.turns)
-    .from_select(list(_OPEN), select(*_OPEN.values()))
-    .returning(*records.TURN)
-    .add_cte(mailboxes.TAKE.cte("taken"))
-)
+
+
+@statement(tuple[str, str])
+def _lock_due(limit: int) -> Query:
+    return _lock_due_among(select(tables.mailboxes), limit)
+
+
+@statement(tuple[str, str])
+def _lock_due_in_run(limit: int, run_id: str) -> Query:
+    # The offset keeps the planner from searching the due members of all Runs.
+    return _lock_due_among(select(tables.mailboxes).where(_mailbox.run_id == run_id).offset(0), limit)
+
+
+@statement()
+def _lock_claim(claim_id: str) -> Query:
+    """Two calls with one claimId take turns, so that the second finds the first one's Turns."""
+    return select(func.pg_advisory_xact_lock(func.hashtextextended(claim_id, 0)))
+
+
+@statement(_Claimed)
+def _claimed(claim_id: str) -> Query:
+    claimed = turn_endings.ENDING.add_columns(_turn.input_hash).where(
+        _turn.claim_id == claim_id, visibility.TURN
+    )
+    return claimed.order_by(_turn.position)
+
+
+@list_lookup(_Due)
+def _still_due(run_id: str, member_id: str) -> SelectQuery:
+    mailbox = select(tables.mailboxes).where(_mailbox.run_id == run_id, _mailbox.member_id == member_id)
+    mailbox = mailbox.limit(1).correlate_except(tables.mailboxes).lateral("mailbox")
+    idle = _idle_session(run_id, member_id)
+    size = func.octet_length(_message.text) + func.octet_length(_message.metadata)
+    oldest = (
+        select(_message.message_id, size.label("size"))
+        .where(_message.run_id == run_id, _message.to_member_id == member_id, _message.read_at.is_(None))
+        .order_by(_message.position)
+        .limit(MAX_MESSAGES)
+        .correlate_except(messages)
+        .lateral("oldest")
+    )
+    found = select(mailbox, idle.c.session_id, oldest).select_from(
+        mailbox.join(idle, true()).join(oldest, true())
+    )
+    return found.where(mailbox.c.due_at <= func.statement_timestamp())
+
+
+@change
+def _open(
+    run_id: str,
+    conversation_id: str,
+    session_id: str,
+    turn_id: str,
+    attempt: int,
+    message_ids: list[str],
+    started_at: Time,
+    lease_seconds: int,
+    claim_id: str,
+    input_hash: bytes,
+) -> Query:
+    given = locals() | {"status": TurnStatus.RUNNING, "created_at": started_at}
+    return insert_rows(tables.turns, given | {"lease_expires_at": turns.lease_end(started_at, lease_seconds)})
 
 
 async def claim(
     write: Write, claim_id: str, limit: int, lease_seconds: int, run_id: str | None = None
-) -> list[Row]:
-    """The claim's running Turns, each with its `member_id`."""
-    input_hash = json_text.fingerprint(limit=limit, lease_seconds=lease_seconds, run_id=run_id)
-    await write.all(_LOCK_CLAIM, claim_id=claim_id)
-    earlier = await write.all(_CLAIMED, claim_id=claim_id)
+) -> list[_Claimed]:
+    """The claim's running Turns."""
+    input_hash = json_text.fingerprint({"limit": limit, "lease_seconds": lease_seconds, "run_id": run_id})
+    await write.all(_lock_claim(claim_id))
+    earlier = await write.all(_claimed(claim_id))
     if earlier and retries.is_replay(earlier[0]["input_hash"], input_hash, "claimId", claim_id):
-        return [turn for turn in earlier if turn["status"] == "RUNNING"]
+        return [turn for turn in earlier if turn["status"] == TurnStatus.RUNNING]
 
-    due = await write.all(_LOCK_DUE if run_id is None else _LOCK_DUE_IN_RUN, limit=limit, run_id=run_id)
+    due = await write.all(_lock_due(limit) if run_id is None else _lock_due_in_run(limit, run_id))
     if not due:
-        if run_id is not None and not await write.one(_RUN_EXISTS, run_id=run_id):
+        if run_id is not None and not await write.maybe(runs.BY_ID(run_id)):
             raise not_found("Run", run_id, "runId")
         return []
-    opened: list[Row] = []
-    mail = await write.all(_STILL_DUE, **arrays("wanted", _wanted, due))
-    for woken_run_id, wakes in _pack(mail).items():
-        await locks.run(write, woken_run_id)
-        for wake in wakes:
-            turns.announce(write, woken_run_id, wake["session_id"], wake["turn_id"], "RUNNING")
-        rows = await write.all(
-            _INSERT,
-            run_id=woken_run_id,
-            status="RUNNING",
-            lease_seconds=lease_seconds,
-            claim_id=claim_id,
-            input_hash=input_hash,
-            member_ids=[wake["member_id"] for wake in wakes],
-            **arrays("wake", _new, wakes),
+    # Read again under the locks: the first reading may predate another claimer's commit.
+    for woken_run_id, wakes in _pack(await write.all(*(_still_due(*member) for member in due))).items():
+        await write.lock(locks.run(woken_run_id))
+        for member, turn_id, message_ids in wakes:
+            session_id, failed_wakes = member["session_id"], member["failed_wakes"]
+            turn_endings.announce(write, woken_run_id, session_id, turn_id, TurnStatus.RUNNING)
+            ids, lease = (
+                (woken_run_id, write.conversation_id, session_id, turn_id),
+                (write.now, lease_seconds),
+            )
+            write.apply(_open(*ids, failed_wakes + 1, message_ids, *lease, claim_id, input_hash))
+        # This keeps them out of other claims' way. However a wake ends, it makes its member due again.
+        taken = (wake.member for wake in wakes)
+        write.apply(
+            *(
+                mailboxes.schedule(woken_run_id, each["member_id"], each["failed_wakes"], None)
+                for each in taken
+            )
         )
-        opened += [dict(turn, member_id=wake["member_id"]) for turn, wake in zip(rows, wakes, strict=True)]
-    return opened
+    return await write.all(_claimed(claim_id))
 
 
-def _pack(mail: list[Row]) -> dict[str, list[dict[str, Any]]]:
+def _pack(unread: list[_Due]) -> dict[str, list[_Wake]]:
     """Each member's oldest mail, as much as fits one wake, grouped by Run."""
-    by_run: dict[str, list[dict[str, Any]]] = {}
+    by_run: dict[str, list[_Wake]] = {}
     claim_bytes = 0
-    for _, group in groupby(mail, itemgetter("n")):
-        first, *others = group
+    for _, (first, *others) in groupby(unread, itemgetter("n")):
         message_ids, wake_bytes = [first["message_id"]], first["size"]
         for message in others:
             if wake_bytes + message["size"] > MAX_WAKE_BYTES:
@@ -180,13 +196,5 @@ def _pack(mail: list[Row]) -> dict[str, list[dict[str, Any]]]:
         claim_bytes += wake_bytes
         if by_run and claim_bytes > MAX_CLAIM_BYTES:
             break
-        by_run.setdefault(first["run_id"], []).append(
-            {
-                "session_id": first["session_id"],
-                "member_id": first["member_id"],
-                "turn_id": f"wake-{uuid4()}",
-                "attempt": first["failed_wakes"] + 1,
-                "message_ids": id_lists.join(message_ids),
-            }
-        )
+        by_run.setdefault(first["run_id"], []).append(_Wake(first, f"wake-{uuid4()}", message_ids))
     return by_run

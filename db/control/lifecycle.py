@@ -1,133 +1,153 @@
 """A Run's state machine: STARTING → RUNNING ⇄ PAUSED, RUNNING → COMPLETED, and any live state → a bad end."""
 
-from typing import Any
-
 from sqlalchemy import func, update
 
 from .. import records, tables
+from ..access import authority
 from ..engine import locks, retries
-from ..engine.statements import NOW, RUN_ID, Row, Statement, param
+from ..engine.statements import Query, statement
 from ..engine.writes import Write
+from ..enums import LIVE_STATUSES, EventKind, PauseCause, Role, RunStatus, TurnOutcome, TurnStatus
 from ..errors import Code, Refusal
 from ..ownership import runs
-from ..work import approvals, mailboxes, reminders, turn_intents, turns, views
+from ..rows import RunRow
+from ..times import Time
+from ..work import mailboxes, pending_approvals, reminders, turn_endings, turns, views
 
-_SET_STATUS = Statement(
-    update(tables.runs)
-    .where(tables.runs.c.run_id == RUN_ID)
-    .values(
-        updated_at=NOW,
-        completed_at=param("completed_at", tables.Time),
-        status=param("status"),
-        paused_by=param("paused_by"),
+_run = tables.runs.c
+_ADVICE = {RunStatus.STARTING: "Call startRun to run it.", RunStatus.PAUSED: "Call resumeRun to run it."}
+
+
+@statement(RunRow)
+def _update(
+    run_id: str,
+    status: RunStatus,
+    now: Time,
+    completed_at: Time | None,
+    paused_by: PauseCause | None,
+    summary: str | None,
+    reason: str | None,
+) -> Query:
+    return (
+        update(tables.runs)
+        .where(_run.run_id == run_id)
+        .values(status=status, updated_at=now, completed_at=completed_at, paused_by=paused_by)
         # An imported live Run may have these already.
-        **{name: func.coalesce(param(name), tables.runs.c[name]) for name in ("summary", "end_reason")},
-    )
-    .returning(*records.RUN)
-)
-_ADVICE = {"STARTING": "Call startRun to run it.", "PAUSED": "Call resumeRun to run it."}
-
-
-async def _lock(write: Write, run_id: str, action: str, request_id: str | None, **input: Any) -> Row:
-    """The Run, or None if this request was applied before."""
-    run = await locks.run(write, run_id)
-    return None if await retries.is_repeat(write, request_id, run_id, action=action, **input) else run
-
-
-def _must_move(run: Row, source: str, target: str) -> bool:
-    """Whether there is something to do for a move that is allowed from `source` only."""
-    if run is None or run["status"] == target:
-        return False
-    locks.require_live(run)
-    if run["status"] != source:
-        raise Refusal(
-            Code.INVALID_TRANSITION,
-            f"Run {run['run_id']!r} is {run['status']}, not {source}. {_ADVICE[run['status']]}",
-            status=run["status"],
+        .values(
+            summary=func.coalesce(summary, _run.summary), end_reason=func.coalesce(reason, _run.end_reason)
         )
+        .returning(*records.RUN)
+    )
+
+
+def _must_move(run: RunRow, source: RunStatus, target: RunStatus) -> bool:
+    """Whether there is something to do for a move that is allowed from `source` only."""
+    if (status := run["status"]) == target:
+        return False
+    runs.require_live(run)
+    if status != source:
+        message = f"Run {run['run_id']!r} is {status}, not {source}. {_ADVICE[status]}"
+        raise Refusal(Code.INVALID_TRANSITION, message, status=status)
     return True
 
 
-async def _set_status(write: Write, run: Row, status: str, **fields: Any) -> Row:
-    run_id = run["run_id"]
-    write.emit(
-        "RUN_STATUS_CHANGED", run_id, status=status, previous=run["status"], pausedBy=fields.get("paused_by")
-    )
-    unset = dict.fromkeys(("completed_at", "paused_by", "summary", "end_reason"))
-    return await write.one(_SET_STATUS, run_id=run_id, status=status, **(unset | fields))
+async def _set_status(
+    write: Write,
+    run: RunRow,
+    status: RunStatus,
+    paused_by: PauseCause | None = None,
+    summary: str | None = None,
+    reason: str | None = None,
+) -> RunRow:
+    run_id, completed_at = run["run_id"], None if status in LIVE_STATUSES else write.now
+    details = {"status": status, "previous": run["status"], "pausedBy": paused_by}
+    write.emit(EventKind.RUN_STATUS_CHANGED, run_id, details=details)
+    return await write.one(_update(run_id, status, write.now, completed_at, paused_by, summary, reason))
 
 
 async def _cancel_queued_turns(write: Write, run_id: str) -> None:
-    await turns.end(write, await write.all(turns.QUEUED_OF_RUN, run_id=run_id), "CANCELLED")
+    active = await write.all(turn_endings.active_of_run(write.conversation_id, run_id))
+    queued = [turn for turn in active if turn["status"] == TurnStatus.QUEUED]
+    await turn_endings.end(write, queued, TurnStatus.CANCELLED)
 
 
-async def enter_running(write: Write, run: Row) -> Row:
-    running = await _set_status(write, run, "RUNNING")
-    await write.all(mailboxes.RELEASE, run_id=run["run_id"])
-    if run["status"] == "PAUSED":
+async def enter_running(write: Write, run: RunRow) -> RunRow:
+    write.apply(mailboxes.release_all(run["run_id"], write.now))
+    running = await _set_status(write, run, RunStatus.RUNNING)
+    if run["status"] == RunStatus.PAUSED:
         await reminders.after_resume(write, run["run_id"])
     return running
 
 
-async def enter_paused(write: Write, run: Row, cause: str) -> Row:
-    paused = await _set_status(write, run, "PAUSED", paused_by=cause)
-    await write.all(mailboxes.HOLD, run_id=run["run_id"])
+async def enter_paused(write: Write, run: RunRow, cause: PauseCause) -> RunRow:
+    write.apply(mailboxes.hold_all(run["run_id"]))
+    paused = await _set_status(write, run, RunStatus.PAUSED, cause)
     await _cancel_queued_turns(write, run["run_id"])
     return paused
 
 
-async def start(write: Write, run_id: str, request_id: str | None = None) -> Row:
-    run = await _lock(write, run_id, "start", request_id)
-    if _must_move(run, "STARTING", "RUNNING"):
+async def start(write: Write, run_id: str, request_id: str | None = None) -> RunRow:
+    run = await write.lock(locks.run(run_id))
+    is_new = not await retries.is_repeat(write, request_id, {"action": "start"}, run_id)
+    if is_new and _must_move(run, RunStatus.STARTING, RunStatus.RUNNING):
         return await enter_running(write, run)
-    return await write.one(runs.READ, run_id=run_id)
+    return await write.one(runs.read(run_id))
 
 
 async def resume(
-    write: Write, run_id: str, request_id: str | None = None, if_paused_by: str | None = None
-) -> Row:
-    run = await _lock(write, run_id, "resume", request_id, if_paused_by=if_paused_by)
-    if _must_move(run, "PAUSED", "RUNNING") and if_paused_by in (None, run["paused_by"]):
+    write: Write, run_id: str, request_id: str | None = None, if_paused_by: PauseCause | None = None
+) -> RunRow:
+    run = await write.lock(locks.run(run_id))
+    is_new = not await retries.is_repeat(
+        write, request_id, {"action": "resume", "if_paused_by": if_paused_by}, run_id
+    )
+    if (
+        is_new
+        and _must_move(run, RunStatus.PAUSED, RunStatus.RUNNING)
+        and if_paused_by in (None, run["paused_by"])
+    ):
         return await enter_running(write, run)
-    return await write.one(runs.READ, run_id=run_id)
+    return await write.one(runs.read(run_id))
 
 
-async def pause(write: Write, run_id: str, request_id: str | None = None) -> Row:
-    run = await _lock(write, run_id, "pause", request_id)
-    cause = "COORDINATOR" if write.actor.role == "coordinator" else "USER"
+async def pause(write: Write, run_id: str, request_id: str | None = None) -> RunRow:
+    run = await write.lock(locks.run(run_id))
+    is_new = not await retries.is_repeat(write, request_id, {"action": "pause"}, run_id)
+    cause = PauseCause.COORDINATOR if write.actor.role == Role.COORDINATOR else PauseCause.USER
     # A user's Stop takes over any other pause, or whoever made that one would go on to lift it.
-    takes_over = run and run["status"] == "PAUSED" and run["paused_by"] != cause == "USER"
-    if takes_over or _must_move(run, "RUNNING", "PAUSED"):
+    takes_over = run["status"] == RunStatus.PAUSED and run["paused_by"] != cause == PauseCause.USER
+    if is_new and (takes_over or _must_move(run, RunStatus.RUNNING, RunStatus.PAUSED)):
         return await enter_paused(write, run, cause)
-    return await write.one(runs.READ, run_id=run_id)
+    return await write.one(runs.read(run_id))
 
 
-async def complete(write: Write, run_id: str, summary: str | None = None, turn_id: str | None = None) -> Row:
-    run = await locks.run(write, run_id)
-    if not _must_move(run, "RUNNING", "COMPLETED"):
-        return await write.one(runs.READ, run_id=run_id)
+async def complete(
+    write: Write, run_id: str, summary: str | None = None, turn_id: str | None = None
+) -> RunRow:
+    run = await write.lock(locks.run(run_id))
+    if not _must_move(run, RunStatus.RUNNING, RunStatus.COMPLETED):
+        return await write.one(runs.read(run_id))
     if turn_id is not None:
-        turn = await turn_intents.finish(write, write.conversation_id, turn_id, "COMPLETED")
+        turn = await turns.finish(write, write.conversation_id, turn_id, TurnOutcome.COMPLETED)
         if turn["run_id"] != run_id:
-            raise locks.foreign_turn(turn_id, turn["run_id"])
-    if blockers := views.blockers(await write.one(views.READ, run_id=run_id)):
-        raise Refusal(
-            Code.RUN_NOT_FINAL,
-            f"Run {run_id!r} cannot complete yet: {', '.join(blockers)}. Settle them, or cancel the Run.",
-            blockers=blockers,
+            raise authority.foreign_turn(turn_id, turn["run_id"])
+    if blockers := views.blockers(await write.one(views.OF_RUN(run_id))):
+        message = (
+            f"Run {run_id!r} cannot complete yet: {', '.join(blockers)}. Settle them, or cancel the Run."
         )
+        raise Refusal(Code.RUN_NOT_FINAL, message, blockers=blockers)
     # With no blocker there is no queued Turn, pending approval or mailbox to clear.
-    return await _set_status(write, run, "COMPLETED", completed_at=write.now, summary=summary)
+    return await _set_status(write, run, RunStatus.COMPLETED, summary=summary)
 
 
-async def end(write: Write, status: str, run_id: str, reason: str | None = None) -> Row:
+async def end(status: RunStatus, write: Write, run_id: str, reason: str | None = None) -> RunRow:
     """FAILED, CANCELLED or ABANDONED."""
-    run = await locks.run(write, run_id)
+    run = await write.lock(locks.run(run_id))
     if run["status"] == status:
-        return await write.one(runs.READ, run_id=run_id)
-    locks.require_live(run)
-    ended = await _set_status(write, run, status, completed_at=write.now, end_reason=reason)
+        return await write.one(runs.read(run_id))
+    runs.require_live(run)
+    write.apply(mailboxes.close_all(run_id))
+    ended = await _set_status(write, run, status, reason=reason)
     await _cancel_queued_turns(write, run_id)
-    await approvals.withdraw(write, run_id)
-    await write.all(mailboxes.CLOSE, run_id=run_id)
+    await pending_approvals.withdraw(write, run_id)
     return ended

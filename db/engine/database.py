@@ -11,7 +11,7 @@ from .. import times
 from ..errors import Refusal, unavailable
 from . import connections, pools
 from .doorbell import Doorbell
-from .statements import Row, Statement
+from .statements import Call
 
 T = TypeVar("T")
 
@@ -92,9 +92,12 @@ class Database:
     async def ping(self) -> None:
         await self._use(lambda connection: connection.execute("SELECT 1"))
 
-    def fetch(self, statement: Statement, /, **values: Any) -> Awaitable[list[Row]]:
+    def fetch(self, call: Call[T]) -> Awaitable[list[T]]:
+        return self.fetch_sql(*call.bound())
+
+    def fetch_sql(self, text: str, *arguments: Any) -> Awaitable[list[Any]]:
         """Run one statement outside any transaction, on a snapshot that is taken after this call."""
-        return self._use(lambda connection: connection.fetch(*statement.bind(values)))
+        return self._use(lambda connection: connection.fetch(text, *arguments))
 
     async def transaction(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         async def transact(connection: asyncpg.Connection) -> T:

@@ -5,18 +5,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import asyncpg
-from sqlalchemy import Text, func, select
+from sqlalchemy import func, select
 
 from ..errors import Refusal
 from . import connections
-from .statements import Statement, unnested
+from .statements import Query, statement
 
 CHANNEL = "runroster_events"
 GATHER_SECONDS = 0.02
 RECONNECT_SECONDS = 1
 
-_rings = unnested("ring", payload=Text)
-_NOTIFY = Statement(select(func.count(func.pg_notify(CHANNEL, _rings.c.payload))))
+
+@statement()
+def _notify(payloads: list[str]) -> Query:
+    return select(func.pg_notify(CHANNEL, func.unnest(payloads)))
 
 
 class Doorbell:
@@ -39,7 +41,7 @@ class Doorbell:
             await asyncio.sleep(GATHER_SECONDS)
             rings, self._unsent = self._unsent, {}
             with suppress(Refusal):
-                await self._fetch(_NOTIFY, ring_payload=[f"{number} {key}" for key, number in rings.items()])
+                await self._fetch(_notify([f"{number} {key}" for key, number in rings.items()]))
 
     async def close(self) -> None:
         if self._sender is not None:

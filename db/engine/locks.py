@@ -1,129 +1,123 @@
-"""How a write begins: it locks a Conversation by its own id or by a Run's, and checks the Run's state."""
+"""How a write begins: one statement locks a Conversation's row and reads what the write must check.
 
+If that statement had to wait for the lock, or another write committed just before it, what it read is older
+than the lock. It can tell, because every write that changes anything under the lock also updates the
+Conversation's row (`Write` sees to that), and it is then run again. So it may read any state of that
+Conversation. What it reads of other Conversations, such as whether an id is free, is only a first check: a
+constraint has the last word.
+"""
+
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import FromClause, func, literal_column, select, true
 
-from .. import records
-from ..errors import Code, Refusal, not_found
-from ..tables import conversations, runs, turns
-from .statements import CONVERSATION_ID, RUN_ID, Expression, Row, Statement, param
-from .writes import Write, locking
-
-LIVE_STATUSES = ("STARTING", "RUNNING", "PAUSED")
-
-_live = runs.alias("live")
-LIVE_RUN_ID = (
-    select(_live.c.run_id)
-    .where(_live.c.conversation_id == CONVERSATION_ID, _live.c.completed_at.is_(None))
-    .scalar_subquery()
-    .label("live_run_id")
-)
-
-_holder = turns.alias("holder")
-# What `require_holder` needs to know of the Turn that a write names in `asTurn`.
-HOLDER = [
-    select(_holder.c[name])
-    .where(_holder.c.session_id == param("holder_session_id"), _holder.c.turn_id == param("holder_turn_id"))
-    .scalar_subquery()
-    .label(f"holder_{name}")
-    for name in ("status", "run_id")
-]
+from .. import visibility
+from ..errors import Refusal, not_found
+from ..rows import Row, RunRow
+from ..tables import Expression, SelectQuery, conversations, runs
+from ..times import Time
+from .lookups import Lookup
+from .statements import P, R, T, TextValue
 
 
-def conversation_with(*columns: Expression) -> Statement:
-    query = select(conversations.c.conversation_id, *columns).select_from(conversations)
-    query = query.where(conversations.c.conversation_id == CONVERSATION_ID, records.CONVERSATION_VISIBLE)
-    return locking(query, conversations.c.conversation_id)
+class Locked(Row):
+    """What a row has from the Conversation that it locked."""
+
+    locked_conversation_id: str
+    locked_last_event_sequence: int
+    locked_last_run_number: int
+    locked_run_count: int
+    now: Time
 
 
-def run_with(*columns: Expression) -> Statement:
-    query = select(
-        runs.c.run_id, runs.c.status, runs.c.paused_by, runs.c.approval_policy, *columns
-    ).select_from(runs)
-    return locking(query.where(runs.c.run_id == RUN_ID, records.RUN_VISIBLE), runs.c.conversation_id)
+class LockedRun(Locked, RunRow):
+    pass
 
 
-CONVERSATION = conversation_with(LIVE_RUN_ID)
-RUN = run_with()
+class LockedConversation(Locked):
+    live_run_id: str | None
 
 
-async def conversation(
-    write: Write, conversation_id: str, statement: Statement = CONVERSATION, **values: Any
-) -> Row:
-    row = await write.lock(statement, conversation_id=conversation_id, **values)
-    if row is None:
-        raise not_found("Conversation", conversation_id, "conversationId")
-    return row
+def lock_of(conversation_id: Expression, *, skip_locked: bool) -> FromClause:
+    """A lateral probe that locks a Conversation, with the columns of `Locked` but for `now`.
 
-
-async def run(
-    write: Write,
-    run_id: str,
-    statement: Statement = RUN,
-    as_turn: dict[str, str] | None = None,
-    **values: Any,
-) -> Row:
-    holder = {f"holder_{name}": as_turn and as_turn[name] for name in ("session_id", "turn_id")}
-    row = await write.lock(statement, run_id=run_id, **holder, **values)
-    if row is None:
-        raise not_found("Run", run_id, "runId")
-    return row
-
-
-def require_live(run: Row) -> None:
-    if run["status"] not in LIVE_STATUSES:
-        raise Refusal(
-            Code.RUN_TERMINAL,
-            f"Run {run['run_id']!r} is {run['status']} and can no longer change. Further work needs a new Run.",
-            status=run["status"],
-        )
-
-
-def require_running(run: Row) -> None:
-    require_live(run)
-    if run["status"] != "RUNNING":
-        action = "Start" if run["status"] == "STARTING" else "Resume"
-        raise Refusal(
-            Code.RUN_NOT_RUNNING,
-            f"Run {run['run_id']!r} is {run['status']}. {action} it first.",
-            status=run["status"],
-        )
-
-
-def require_turn_running(turn_id: str, status: str) -> None:
-    if status == "QUEUED":
-        raise Refusal(
-            Code.INVALID_TRANSITION,
-            f"Turn {turn_id!r} is QUEUED. Start it first.",
-            turnId=turn_id,
-            status=status,
-        )
-    if status != "RUNNING":
-        raise Refusal(
-            Code.TURN_ENDED,
-            f"Turn {turn_id!r} has already ended as {status}. Stop working on it.",
-            turnId=turn_id,
-            status=status,
-        )
-
-
-def require_holder(run: Row, as_turn: dict[str, str] | None) -> None:
-    """Fence off a holder whose Turn has ended. `run` was locked with the `HOLDER` columns."""
-    if as_turn is None:
-        return
-    turn_id = as_turn["turn_id"]
-    if run["holder_status"] is None:
-        raise not_found("Turn", turn_id, "asTurn")
-    require_turn_running(turn_id, run["holder_status"])
-    if run["holder_run_id"] != run["run_id"]:
-        raise foreign_turn(turn_id, run["holder_run_id"])
-
-
-def foreign_turn(turn_id: str, owner_run_id: str) -> Refusal:
-    return Refusal(
-        Code.SESSION_NOT_IN_RUN,
-        f"Turn {turn_id!r} works for Run {owner_run_id!r}, and cannot write to another.",
-        ownerRunId=owner_run_id,
-        turnId=turn_id,
+    As a plain join, the planner might start from the Conversations and read them all.
+    """
+    row = conversations.alias("row")
+    counters = row.c["conversation_id", "last_event_sequence", "last_run_number", "run_count"]
+    return (
+        select(*(column.label(f"locked_{column.name}") for column in counters))
+        .add_columns(literal_column("row.ctid").label("locked_version"))
+        .where(row.c.conversation_id == conversation_id)
+        .with_for_update(key_share=True, skip_locked=skip_locked)
+        .correlate_except(row)
+        .lateral("locked")
     )
+
+
+NOW = func.clock_timestamp().label("now")
+
+
+class Lock(Lookup[P, R]):
+    """For `Write.lock`. The body's query names the Conversation in its column `conversation_id`."""
+
+    def __init__(
+        self, build: Callable[P, SelectQuery], row: type[R], missing: Callable[..., Refusal]
+    ) -> None:
+        super().__init__(build, row)
+        self.refusal = missing
+
+    def query(self) -> SelectQuery:
+        found = super().query()
+        locked = lock_of(found.selected_columns.conversation_id, skip_locked=False)
+        seen = conversations.alias("seen")
+        version = select(literal_column("seen.ctid")).where(seen.c.conversation_id == locked.c[0])
+        is_stale = version.scalar_subquery() != locked.c.locked_version
+        return found.join(locked, true()).add_columns(*list(locked.c)[:-1], is_stale.label("is_stale"), NOW)
+
+
+def _locking(
+    row: type[T], query: SelectQuery, key: Expression, missing: Callable[..., Refusal]
+) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
+    def declare(more_columns: Callable[P, list[Expression]]) -> Lock[P, T]:
+        @wraps(more_columns)
+        def build(*arguments: Any) -> SelectQuery:
+            columns = more_columns(*arguments)  # pyright: ignore[reportCallIssue]
+            return query.add_columns(*columns).where(key == arguments[0])
+
+        return Lock(build, row, missing)  # pyright: ignore[reportReturnType]
+
+    return declare
+
+
+def live_run_id(conversation_id: TextValue) -> Expression:
+    live = runs.alias("live")
+    found = select(live.c.run_id).where(
+        live.c.conversation_id == conversation_id, live.c.completed_at.is_(None)
+    )
+    return found.correlate_except(live).scalar_subquery().label("live_run_id")
+
+
+def on_conversation(row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
+    """For a function that takes a Conversation's id first, and returns the further columns to read."""
+    key = conversations.c.conversation_id
+    query = select(key).where(visibility.CONVERSATION)
+    return _locking(row, query, key, lambda given, *_: not_found("Conversation", given, "conversationId"))
+
+
+def on_run(row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
+    """For a function that takes a Run's id first, and returns the columns to read beside `RunRow`'s."""
+    query = select(*(runs.c[name] for name in RunRow.__annotations__)).where(visibility.RUN)
+    return _locking(row, query, runs.c.run_id, lambda given, *_: not_found("Run", given, "runId"))
+
+
+@on_conversation(LockedConversation)
+def conversation(conversation_id: str) -> list[Expression]:
+    return [live_run_id(conversation_id)]
+
+
+@on_run(LockedRun)
+def run(run_id: str) -> list[Expression]:
+    return []

@@ -1,44 +1,39 @@
 """How a repeated mutation is recognised: by the ids of what it creates, or by its requestId."""
 
-from typing import Any
-
-from sqlalchemy import LargeBinary, Table, func, select
+from sqlalchemy import Table, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from ..errors import Code, Refusal
-from ..json_text import fingerprint
-from ..tables import requests
-from .statements import CONVERSATION_ID, RUN_ID, Expression, Statement, param
+from ..json_text import JsonObject, fingerprint
+from ..rows import Row
+from ..tables import Expression, requests
+from .statements import Query, statement
 from .writes import Write
 
-INPUT_HASH = param("input_hash", LargeBinary)
 
-_REMEMBER = Statement(
-    insert(requests)
-    .values(
-        conversation_id=CONVERSATION_ID, run_id=RUN_ID, request_id=param("request_id"), input_hash=INPUT_HASH
-    )
-    .on_conflict_do_nothing()
-    .returning(requests.c.request_id)
-)
-_RECALL = Statement(
-    select(requests.c.input_hash).where(
-        requests.c.conversation_id == CONVERSATION_ID,
-        requests.c.run_id == RUN_ID,
-        requests.c.request_id == param("request_id"),
-    )
-)
+class Twin(Row):
+    stored_hash: bytes | None
 
 
-def stored_hash(table: Table) -> Expression:
-    """The fingerprint of the row that the key's parameters name: null with no such row, empty if imported."""
+@statement(tuple[str])
+def _remember(conversation_id: str, run_id: str, request_id: str, input_hash: bytes) -> Query:
+    return insert(requests).values(locals()).on_conflict_do_nothing().returning(requests.c.request_id)
+
+
+@statement(Twin)
+def _recall(conversation_id: str, run_id: str, request_id: str) -> Query:
+    return select(stored_hash(requests, conversation_id, run_id, request_id))
+
+
+def stored_hash(table: Table, *key: str) -> Expression:
+    """The fingerprint of the row with this primary key: null with no such row, and empty if it was imported."""
     twin = table.alias("twin")
-    query = select(func.coalesce(twin.c.input_hash, func.decode("", "hex")))
-    query = query.where(*(twin.c[column.name] == param(column.name) for column in table.primary_key))
+    query = select(func.coalesce(twin.c.input_hash, func.decode("", "hex"))).correlate_except(twin)
+    query = query.where(*(column == value for column, value in zip(twin.primary_key, key, strict=True)))
     return query.scalar_subquery().label("stored_hash")
 
 
-def conflict(field: str, identifier: str, **facts: Any) -> Refusal:
+def conflict(field: str, identifier: str, **facts: str) -> Refusal:
     return Refusal(
         Code.IDEMPOTENCY_CONFLICT,
         f"{field} {identifier!r} was already used with other input. Repeat the original input, or use a new id.",
@@ -53,13 +48,13 @@ def is_replay(stored: bytes | None, input_hash: bytes, field: str, identifier: s
     return stored is not None
 
 
-async def is_repeat(write: Write, request_id: str | None, run_id: str = "", /, **input: Any) -> bool:
+async def is_repeat(write: Write, request_id: str | None, input: JsonObject, run_id: str = "") -> bool:
     """Whether this request was applied before. If not, it is remembered, even if it turns out a no-op."""
     if request_id is None:
         return False
     # As pairs, because for an update null differs from left out.
-    input_hash = fingerprint(input=sorted(input.items()))
-    if await write.one(_REMEMBER, run_id=run_id, request_id=request_id, input_hash=input_hash):
+    input_hash = fingerprint({"input": sorted(input.items())})
+    if await write.all(_remember(write.conversation_id, run_id, request_id, input_hash)):
         return False
-    stored = await write.one(_RECALL, run_id=run_id, request_id=request_id)
-    return is_replay(stored["input_hash"], input_hash, "requestId", request_id)
+    twin = await write.one(_recall(write.conversation_id, run_id, request_id))
+    return is_replay(twin["stored_hash"], input_hash, "requestId", request_id)

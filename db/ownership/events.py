@@ -5,10 +5,11 @@ from sqlalchemy import select
 from .. import records
 from ..engine.listings import Listing
 from ..tables import events
+from ..visibility import visible
 
 OF_CONVERSATION = Listing(
     "Conversation.events",
-    select(*records.EVENT).where(records.visible(events.c.conversation_id)),
+    select(*records.EVENT).where(visible(events.c.conversation_id)),
     (events.c.sequence,),
     events.c.conversation_id,
 )

@@ -1,68 +1,68 @@
 """A Run's roster: the coordinator and the workers, each with its current Session."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
 
-from sqlalchemy import Text, and_, case, exists, func, select
+from sqlalchemy import and_, case, exists, func, select
 
 from .. import records
-from ..engine.lookups import ListLookup, Lookup
-from ..engine.statements import RUN_ID, Expression, Row
+from ..engine import locks
+from ..engine.lookups import list_lookup, lookup
+from ..enums import MemberStatus, TurnStatus
 from ..errors import Code, Refusal, not_found
-from ..tables import mappings, messages, sessions, turns
+from ..rows import Row
+from ..tables import Expression, SelectQuery, mappings, messages, sessions, turns
 
 COORDINATOR = "coordinator"
 MAX_MEMBERS = 256
 
-_m = mappings.c
-CURRENT = and_(_m.member_id.is_not(None), ~_m.replaced)
-# The Run's member ids, for a locking statement.
-ROSTER = (
-    select(func.array_agg(_m.member_id)).where(_m.run_id == RUN_ID, CURRENT).scalar_subquery().label("roster")
-)
+_mapping, _turn, _message = mappings.c, turns.c, messages.c
+CURRENT = and_(_mapping.member_id.is_not(None), ~_mapping.replaced)
 
 
-# A member's row is also its Session's record.
-OF_RUN = ListLookup(
-    lambda key: (
-        select(*records.SESSION, _m.member_id, _m.run_id.label("member_run_id"))
-        .join_from(mappings, sessions, sessions.c.session_id == _m.session_id)
-        .where(_m.run_id == key.run_id, CURRENT)
-        .order_by(_m.position)
-    ),
-    run_id=Text,
-)
+class WithRoster(locks.LockedRun):
+    roster: list[str]
 
 
-def _status(key: Any) -> Expression:
-    t = turns.c
-    own = and_(t.session_id == key.session_id, t.run_id == key.run_id)
-    last = (
-        select(t.status)
-        .where(own, t.started_at.is_not(None))
-        .order_by(t.started_at.desc(), t.position.desc())
-    )
-    return case(
-        (exists().where(own, t.status == "RUNNING").correlate_except(turns), "WORKING"),
-        (last.limit(1).correlate_except(turns).scalar_subquery() == "FAILED", "FAILED"),
-        else_="IDLE",
+def roster(run_id: str) -> Expression:
+    member_ids = select(func.array_agg(_mapping.member_id)).where(_mapping.run_id == run_id, CURRENT)
+    return member_ids.correlate_except(mappings).scalar_subquery().label("roster")
+
+
+@locks.on_run(WithRoster)
+def lock(run_id: str) -> list[Expression]:
+    return [roster(run_id)]
+
+
+@list_lookup(Row)
+def of_run(run_id: str) -> SelectQuery:
+    """A member's row is also its Session's record."""
+    return (
+        select(*records.SESSION, _mapping.member_id, _mapping.run_id.label("member_run_id"))
+        .join_from(mappings, sessions, sessions.c.session_id == _mapping.session_id)
+        .where(_mapping.run_id == run_id, CURRENT)
+        .order_by(_mapping.position)
     )
 
 
-STATUS = Lookup(lambda key: select(_status(key).label("value")), run_id=Text, session_id=Text)
-UNREAD = Lookup(
-    lambda key: select(func.count().label("value")).where(
-        messages.c.run_id == key.run_id,
-        messages.c.to_member_id == key.member_id,
-        messages.c.read_at.is_(None),
-    ),
-    run_id=Text,
-    member_id=Text,
-)
+@lookup(Row)
+def status(run_id: str, session_id: str) -> SelectQuery:
+    own = and_(_turn.session_id == session_id, _turn.run_id == run_id)
+    last = select(_turn.status).where(own, _turn.started_at.is_not(None)).correlate_except(turns)
+    last = last.order_by(_turn.started_at.desc(), _turn.position.desc()).limit(1).scalar_subquery()
+    running = exists().where(own, _turn.status == TurnStatus.RUNNING).correlate_except(turns)
+    working, failed = (running, MemberStatus.WORKING), (last == TurnStatus.FAILED, MemberStatus.FAILED)
+    return select(case(working, failed, else_=MemberStatus.IDLE).label("value"))
 
 
-def require(run: Row, member_id: str | None, field: str) -> None:
-    """`run` was locked with the `ROSTER` column."""
+@lookup(Row)
+def unread_count(run_id: str, member_id: str) -> SelectQuery:
+    return select(func.count().label("value")).where(
+        _message.run_id == run_id, _message.to_member_id == member_id, _message.read_at.is_(None)
+    )
+
+
+def require(run: WithRoster, member_id: str | None, field: str) -> None:
     if member_id is not None and member_id not in run["roster"]:
         raise not_found("member of this Run named", member_id, field)
 
@@ -76,7 +76,7 @@ def require_room(count: int) -> None:
         )
 
 
-def taken(roster: list[str], joining: list[str]) -> Refusal:
+def taken(roster: list[str], joining: Iterable[str | None]) -> Refusal:
     member_id = Counter([*roster, *joining]).most_common(1)[0][0]
     return Refusal(
         Code.MEMBER_TAKEN,

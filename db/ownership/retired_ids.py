@@ -3,20 +3,20 @@
 from sqlalchemy import Insert, LargeBinary, exists, func, literal, select
 from sqlalchemy.dialects.postgresql import insert
 
-from ..engine.statements import Expression
-from ..tables import retired_ids
+from ..engine.statements import TextValue
+from ..tables import Expression, retired_ids
 
 
-def session(session_id: Expression) -> Expression:
+def session(session_id: TextValue) -> Expression:
     """Also a Conversation's, as its id is its root Session's."""
     return func.agent_org_digest("session", session_id, type_=LargeBinary)
 
 
-def run(run_id: Expression) -> Expression:
+def run(run_id: TextValue | None) -> Expression:
     return func.agent_org_digest("run", run_id, type_=LargeBinary)
 
 
-def message(conversation_id: Expression, message_id: Expression) -> Expression:
+def message(conversation_id: TextValue, message_id: TextValue | None) -> Expression:
     return func.agent_org_digest(literal("message\n").concat(conversation_id), message_id, type_=LargeBinary)
 
 

@@ -1,113 +1,161 @@
 """Sessions, and the rows that map them to a Run."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, NotRequired, TypedDict
 
-from sqlalchemy import LargeBinary, Text, func, insert, select, true
+from sqlalchemy import func, select, true
 
-from .. import json_text, records
+from .. import json_text, records, visibility
 from ..engine.listings import Listing
-from ..engine.lookups import Selection, by
-from ..engine.statements import (
-    CONVERSATION_ID,
-    NOW,
-    RUN_ID,
-    Expression,
-    Row,
-    Statement,
-    among,
-    arrays,
-    unnested,
-)
+from ..engine.lookups import by
+from ..engine.statements import Query, among, statement
+from ..engine.vectors import change, insert_rows
 from ..engine.writes import Write
+from ..enums import EventKind, SessionRole
 from ..errors import Code, Refusal, retired
-from ..tables import mappings, sessions
+from ..json_text import JsonObject
+from ..rows import Row, SessionRow
+from ..tables import Expression, SelectQuery, mappings, sessions
+from ..times import Time
 
-_s, _m = sessions.c, mappings.c
+_session, _mapping = sessions.c, mappings.c
 
-BY_ID = by(select(*records.SESSION).where(records.SESSION_VISIBLE), _s.session_id)
+BY_ID = by(SessionRow, select(*records.SESSION).where(visibility.SESSION), _session.session_id)
 OF_RUN = Listing(
     "Run.sessions",
-    select(*records.SESSION, _m.position).join_from(mappings, sessions, _s.session_id == _m.session_id),
-    (_m.position,),
-    parent=_m.run_id,
-    unfiltered=(_m.position > 0,),
+    select(*records.SESSION, _mapping.position).join_from(
+        mappings, sessions, _session.session_id == _mapping.session_id
+    ),
+    (_mapping.position,),
+    parent=_mapping.run_id,
+    unfiltered=(_mapping.position > 0,),
 )
 
-_NAMED = among(_s.session_id, "session_ids")
-# Whether any of the ids is in use, hidden rows included. If so, `DESCRIBE` tells more.
-TAKEN = select(func.count() > 0).where(_NAMED).scalar_subquery().label("taken")
-DESCRIBE = Statement(
-    select(_s.session_id, _s.role, _s.run_id, _s.input_hash, records.SESSION_VISIBLE.label("visible")).where(
-        _NAMED
+
+class SessionInput(TypedDict):
+    session_id: str
+    agent_id: NotRequired[str | None]
+    title: NotRequired[str | None]
+    metadata: NotRequired[JsonObject | None]
+
+
+class WorkerInput(SessionInput):
+    member_id: str
+    replaces_session_id: NotRequired[str | None]
+
+
+class NewSession(NamedTuple):
+    session_id: str
+    role: SessionRole
+    member_id: str | None = None
+    parent_session_id: str | None = None
+    agent_id: str | None = None
+    title: str | None = None
+    metadata: JsonObject | None = None
+    replaces_session_id: str | None = None
+
+    @property
+    def input_hash(self) -> bytes:
+        return json_text.fingerprint(self._asdict())
+
+
+class Described(Row):
+    session_id: str
+    role: SessionRole | None
+    run_id: str | None
+    input_hash: bytes | None
+    visible: bool
+
+
+class Taken(Row):
+    taken: bool
+
+
+def taken(session_ids: Sequence[str]) -> Expression:
+    """Whether any of the ids is in use, hidden rows included. If so, `describe` tells more."""
+    found = select(func.count() > 0).where(among(_session.session_id, session_ids))
+    return found.correlate_except(sessions).scalar_subquery().label("taken")
+
+
+DESCRIBED = [*_session["session_id", "role", "run_id", "input_hash"], visibility.SESSION.label("visible")]
+
+
+@statement(Described)
+def describe(session_ids: list[str]) -> Query:
+    return select(*DESCRIBED).where(among(_session.session_id, session_ids))
+
+
+@change
+def _insert(
+    session_id: str,
+    role: SessionRole,
+    parent_session_id: str | None,
+    agent_id: str | None,
+    title: str | None,
+    metadata: str,
+    input_hash: bytes,
+    conversation_id: str,
+    run_id: str,
+    created_at: Time,
+) -> Query:
+    return insert_rows(sessions, locals())
+
+
+@change
+def _map(
+    conversation_id: str, run_id: str, session_id: str, role: SessionRole, member_id: str | None
+) -> Query:
+    return insert_rows(mappings, locals())
+
+
+def insert(write: Write, run_id: str, new: Sequence[NewSession]) -> None:
+    """Create Sessions. They go in by id, so that two Conversations that race for the same ids cannot deadlock."""
+    place = write.conversation_id, run_id, write.now
+    write.apply(
+        *(
+            _insert(
+                each.session_id,
+                each.role,
+                each.parent_session_id,
+                each.agent_id,
+                each.title,
+                json_text.dumps(each.metadata),
+                each.input_hash,
+                *place,
+            )
+            for each in sorted(new, key=lambda each: each.session_id)
+        )
     )
-)
 
-_new = unnested(
-    "new",
-    session_id=Text,
-    role=Text,
-    member_id=Text,
-    parent_session_id=Text,
-    agent_id=Text,
-    title=Text,
-    metadata=Text,
-    input_hash=LargeBinary,
-)
-_OWN_COLUMNS = [name for name in _new.c.keys()[:-1] if name != "member_id"]
-INSERT_SESSIONS = insert(sessions).from_select(
-    ["conversation_id", "run_id", "created_at", *_OWN_COLUMNS],
-    select(CONVERSATION_ID, RUN_ID, NOW, *(_new.c[name] for name in _OWN_COLUMNS))
-    .where(_new.c.role != "COORDINATOR")
-    # In one order, so that two Conversations that race for the same ids cannot deadlock.
-    .order_by(_new.c.session_id.collate("C")),
-)
-_MAPPING_COLUMNS = ["conversation_id", "run_id", "session_id", "role", "member_id"]
-_mappings = select(CONVERSATION_ID, RUN_ID, _new.c.session_id, _new.c.role, _new.c.member_id)
-INSERT_MAPPINGS = insert(mappings).from_select(_MAPPING_COLUMNS, _mappings)
-_created = INSERT_SESSIONS.returning(_s.session_id).cte("created")
-# Both as CTEs. Counting makes the mappings wait, so that the Sessions' key and order decide every race.
-INSERT_BOTH = (
-    insert(mappings)
-    .from_select(
-        _MAPPING_COLUMNS, _mappings.where(select(func.count()).select_from(_created).scalar_subquery() >= 0)
+
+def map_to(write: Write, run_id: str, new: Sequence[NewSession]) -> None:
+    for each in new:
+        if each.role != SessionRole.COORDINATOR:
+            details = {
+                "role": each.role,
+                "memberId": each.member_id,
+                "replacesSessionId": each.replaces_session_id,
+            }
+            write.emit(EventKind.SESSION_MAPPED, run_id, each.session_id, details)
+    write.apply(
+        *(_map(write.conversation_id, run_id, each.session_id, each.role, each.member_id) for each in new)
     )
-    .cte("mapped")
-)
 
 
-def descendants(*where: Expression) -> Selection:
-    """The ids of the unmapped Sessions below those in `session_ids`, going only through ones that match."""
-    children = select(_s.session_id).where(_s.role.is_(None), *where).correlate_except(sessions)
-    below = children.where(among(_s.parent_session_id, "session_ids")).cte("below", recursive=True)
+def new_workers(root_id: str, workers: Sequence[WorkerInput]) -> list[NewSession]:
+    return [NewSession(role=SessionRole.WORKER, parent_session_id=root_id, **worker) for worker in workers]
+
+
+def descendants(session_ids: Sequence[str], *where: Expression) -> SelectQuery:
+    """The ids of the unmapped Sessions below these, going down only through ones that match `where`."""
+    children = select(_session.session_id).where(_session.role.is_(None), *where).correlate_except(sessions)
+    below = children.where(among(_session.parent_session_id, session_ids)).cte("below", recursive=True)
     # The offset makes each step a probe. As a plain join, it may compare every Session with every parent.
-    step = children.where(_s.parent_session_id == below.c.session_id).offset(0).lateral("child")
+    step = children.where(_session.parent_session_id == below.c.session_id).offset(0).lateral("child")
     return select(below.union(select(step).join_from(below, step, true())))
 
 
-def announce(write: Write, run_id: str, session: dict[str, Any]) -> None:
-    write.emit(
-        "SESSION_MAPPED",
-        run_id,
-        session["session_id"],
-        role=session["role"],
-        memberId=session.get("member_id"),
-        replacesSessionId=session.get("replaces_session_id"),
-    )
-
-
-def to_insert(new_sessions: list[dict[str, Any]]) -> dict[str, Any]:
-    """The parameters of `INSERT_SESSIONS` and `INSERT_MAPPINGS`."""
-    return arrays("new", _new, new_sessions)
-
-
-def prepare(role: str, parent_session_id: str, given: dict[str, Any]) -> dict[str, Any]:
-    session = given | {"role": role, "parent_session_id": parent_session_id}
-    input_hash = json_text.fingerprint(**session)
-    return session | {"input_hash": input_hash, "metadata": json_text.dumps(given.get("metadata"))}
-
-
-def already_exists(session: Row, advice: str = "Use a new sessionId") -> Refusal:
-    """For a row of `DESCRIBE`."""
+def already_exists(session: Described, advice: str = "Use a new sessionId") -> Refusal:
     session_id, run_id = session["session_id"], session["run_id"]
     if not session["visible"]:
         return retired("Session", session_id)

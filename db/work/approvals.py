@@ -1,53 +1,184 @@
-"""Approval requests as records, and the ways a pending one lapses. `decisions` has the mutations."""
+"""Approvals: finding, requesting, deciding and cancelling them."""
 
-from sqlalchemy import and_, or_, select, update
+from sqlalchemy import insert, select, update
 
-from .. import records
+from .. import json_text, records
+from ..access import authority
+from ..engine import locks, retries
 from ..engine.listings import Listing
 from ..engine.lookups import by
-from ..engine.statements import RUN_ID, Row, Statement, param
-from ..engine.writes import Write
-from ..tables import approvals
+from ..engine.statements import Query, statement
+from ..engine.writes import SYSTEM, Write
+from ..enums import ApprovalDecision, ApprovalPolicy, ApprovalStatus, Role, TaskStatus
+from ..errors import Code, Refusal, invalid, not_found
+from ..ownership import members, runs
+from ..rows import ApprovalRow, RunRow
+from ..tables import Expression, approvals
+from ..times import Time
+from . import mailboxes, pending_approvals, tasks
+from .mailboxes import Notice
 
-_a = approvals.c
+_approval = approvals.c
 
-BY_ID = by(records.in_visible_run(approvals, records.APPROVAL), _a.run_id, _a.approval_id)
+BY_ID = by(
+    ApprovalRow, records.in_visible_run(approvals, records.APPROVAL), _approval.run_id, _approval.approval_id
+)
 OF_RUN = Listing(
     "Run.approvals",
     select(*records.APPROVAL),
-    (_a.position,),
-    _a.run_id,
-    filters=(_a.status,),
-    unfiltered=(_a.position > 0,),
-)
-
-_FILTERS = ("approval_id", "task_id", "member_id")
-_WITHDRAW = Statement(
-    update(approvals)
-    .where(
-        _a.run_id == RUN_ID,
-        _a.status == "PENDING",
-        and_(*(or_(param(name).is_(None), _a[name] == param(name)) for name in _FILTERS)),
-    )
-    .values(status=param("status"))
-    .returning(*records.APPROVAL)
+    (_approval.position,),
+    _approval.run_id,
+    filters=(_approval.status,),
+    unfiltered=(_approval.position > 0,),
 )
 
 
-def announce(write: Write, approval: Row) -> None:
-    write.emit(
-        "APPROVAL_CHANGED",
-        approval["run_id"],
-        approvalId=approval["approval_id"],
-        memberId=approval["member_id"],
-        taskId=approval["task_id"],
-        status=approval["status"],
+class _RunToAskIn(members.WithRoster, retries.Twin):
+    pass
+
+
+class _WholeApproval(ApprovalRow):
+    plan: str
+    whole_feedback: str | None
+
+
+@locks.on_run(_RunToAskIn)
+def _lock(run_id: str, approval_id: str) -> list[Expression]:
+    return [retries.stored_hash(approvals, run_id, approval_id), members.roster(run_id)]
+
+
+_WHOLE = select(
+    *records.APPROVAL, _approval.content.label("plan"), _approval.feedback.label("whole_feedback")
+)
+_WHOLE_BY_ID = by(_WholeApproval, _WHOLE, _approval.run_id, _approval.approval_id)
+
+
+@statement(ApprovalRow)
+def _insert(
+    run_id: str,
+    approval_id: str,
+    member_id: str,
+    task_id: str | None,
+    title: str,
+    content: str,
+    input_hash: bytes,
+    created_at: Time,
+) -> Query:
+    return (
+        insert(approvals).values(locals() | {"status": ApprovalStatus.PENDING}).returning(*records.APPROVAL)
     )
 
 
-async def withdraw(write: Write, run_id: str, status: str = "CANCELLED", **only: str) -> list[Row]:
-    """End the Run's pending requests undecided: all, or `only` those with these values of `_FILTERS`."""
-    withdrawn = await write.all(_WITHDRAW, run_id=run_id, status=status, **(dict.fromkeys(_FILTERS) | only))
-    for approval in withdrawn:
-        announce(write, approval)
-    return withdrawn
+@statement(ApprovalRow)
+def _decide(
+    run_id: str, approval_id: str, status: ApprovalStatus, feedback: str | None, by: str, now: Time
+) -> Query:
+    this = update(approvals).where(_approval.run_id == run_id, _approval.approval_id == approval_id)
+    return this.values(status=status, feedback=feedback, decided_by=by, decided_at=now).returning(
+        *records.APPROVAL
+    )
+
+
+async def request(
+    write: Write,
+    run_id: str,
+    approval_id: str,
+    member_id: str,
+    title: str,
+    content: str,
+    task_id: str | None = None,
+) -> ApprovalRow:
+    run = await write.lock(_lock(run_id, approval_id))
+    input_hash = json_text.fingerprint(
+        {"member_id": member_id, "task_id": task_id, "title": title, "content": content}
+    )
+    if retries.is_replay(run["stored_hash"], input_hash, "approvalId", approval_id):
+        return await _read(write, run_id, approval_id)
+    await authority.check(write, run_id)
+    runs.require_live(run)
+    members.require(run, member_id, "memberId")
+    if task_id is not None:
+        task = await tasks.read(write, run_id, task_id)
+        tasks.require_open(task)
+        tasks.require_unblocked(task)
+        await pending_approvals.withdraw(
+            write, run_id, ApprovalStatus.SUPERSEDED, task_id=task_id, member_id=member_id
+        )
+    approval = await write.one(
+        _insert(run_id, approval_id, member_id, task_id, title, content, input_hash, write.now)
+    )
+    pending_approvals.announce(write, approval)
+    if run["approval_policy"] == ApprovalPolicy.AUTOMATIC:
+        return await _settle(write, approval, content, ApprovalStatus.APPROVED, None, SYSTEM.name)
+    if run["approval_policy"] == ApprovalPolicy.COORDINATOR:
+        text = f"Member {member_id} asks for approval {approval_id}: {title}"
+        facts = {"notice": "APPROVAL_REQUESTED", "approvalId": approval_id}
+        mailboxes.notify(write, run_id, [Notice(members.COORDINATOR, text, facts)])
+    return approval
+
+
+async def decide(
+    write: Write, run_id: str, approval_id: str, decision: ApprovalDecision, feedback: str | None = None
+) -> ApprovalRow:
+    status = (
+        ApprovalStatus.APPROVED if decision == ApprovalDecision.APPROVE else ApprovalStatus.CHANGES_REQUESTED
+    )
+    if status == ApprovalStatus.CHANGES_REQUESTED and not (feedback or "").strip():
+        raise invalid("feedback", "is needed to request changes")
+    run = await write.lock(locks.run(run_id))
+    approval = await _read(write, run_id, approval_id)
+    policy, (name, role) = run["approval_policy"], write.actor
+    if role not in (Role.ADMIN, policy.lower()):
+        raise Refusal(
+            Code.FORBIDDEN, f"This Run's approval policy is {policy}, so a {role} token cannot decide."
+        )
+    if (approval["status"], approval["whole_feedback"], approval["decided_by"]) == (status, feedback, name):
+        return approval
+    _require_pending(run, approval)
+    runs.require_running(run)
+    return await _settle(write, approval, approval["plan"], status, feedback, name)
+
+
+async def cancel(write: Write, run_id: str, approval_id: str) -> ApprovalRow:
+    run = await write.lock(locks.run(run_id))
+    approval = await _read(write, run_id, approval_id)
+    if approval["status"] == ApprovalStatus.CANCELLED:
+        return approval
+    _require_pending(run, approval)
+    (cancelled,) = await pending_approvals.withdraw(write, run_id, approval_id=approval_id)
+    return cancelled
+
+
+async def _read(write: Write, run_id: str, approval_id: str) -> _WholeApproval:
+    approval = await write.maybe(_WHOLE_BY_ID(run_id, approval_id))
+    if approval is None:
+        raise not_found("approval in this Run named", approval_id, "approvalId")
+    return approval
+
+
+def _require_pending(run: RunRow, approval: ApprovalRow) -> None:
+    runs.require_live(run)
+    if (status := approval["status"]) != ApprovalStatus.PENDING:
+        message = f"Approval {approval['approval_id']!r} is already {status}. Read the Run's approvals again."
+        raise Refusal(Code.APPROVAL_NOT_PENDING, message, status=status)
+
+
+async def _settle(
+    write: Write,
+    pending: ApprovalRow,
+    plan: str,
+    status: ApprovalStatus,
+    feedback: str | None,
+    decided_by: str,
+) -> ApprovalRow:
+    run_id, approval_id = pending["run_id"], pending["approval_id"]
+    approval = await write.one(_decide(run_id, approval_id, status, feedback, decided_by, write.now))
+    pending_approvals.announce(write, approval)
+    verdict = "was approved" if status == ApprovalStatus.APPROVED else "needs changes"
+    text = f"Approval {approval_id} {verdict}" + (f": {feedback}" if feedback else ".")
+    facts = {"notice": "APPROVAL_DECIDED", "approvalId": approval_id, "status": status}
+    mailboxes.notify(write, run_id, [Notice(approval["member_id"], text, facts)])
+    if status == ApprovalStatus.APPROVED and approval["task_id"] is not None:
+        task = await tasks.read(write, run_id, approval["task_id"])
+        await tasks.move(write, task, tasks.State(TaskStatus.COMPLETED, task["owner_member_id"], plan))
+    return approval

@@ -3,31 +3,31 @@
 from sqlalchemy import exists, literal, or_, select, union
 
 from .. import tables
-from ..engine.statements import RUN_ID, Statement, among, param
+from ..engine.statements import Query, among, sql, statement
 from ..engine.writes import Write
+from ..enums import ApprovalPolicy
 from ..ownership import members
-from ..tables import Texts, approvals, runs
-from . import mailboxes, tasks
+from ..tables import approvals, runs
+from . import mailboxes, pending_approvals, tasks
 from .mailboxes import Notice
 
-_task, _box = tables.tasks.c, tables.mailboxes.c
-_busy = union(
-    select(_task.owner_member_id.label("member_id")).where(
-        _task.run_id == RUN_ID, _task.owner_member_id.is_not(None), tasks.OPEN, tasks.OPEN_BLOCKERS.is_(None)
-    ),
-    select(literal(members.COORDINATOR)).where(
-        exists().where(runs.c.run_id == RUN_ID, runs.c.approval_policy == "COORDINATOR"),
-        exists().where(approvals.c.run_id == RUN_ID, approvals.c.status == "PENDING"),
-    ),
-).subquery("busy")
-_STALLED = Statement(
-    select(_busy.c.member_id)
-    .where(
-        or_(param("member_ids", Texts).is_(None), among(_busy.c.member_id, "member_ids")),
-        ~exists().where(_box.run_id == RUN_ID, _box.member_id == _busy.c.member_id),
+_task, _mailbox = tables.tasks.c, tables.mailboxes.c
+
+
+@statement(tuple[str])
+def _without_mail(run_id: str, member_ids: list[str] | None) -> Query:
+    """The members with unfinished work and no unread mail: all, or only those among `member_ids`."""
+    owners = select(_task.owner_member_id.label("member_id")).where(
+        _task.run_id == run_id, _task.owner_member_id.is_not(None), tasks.OPEN, tasks.OPEN_BLOCKERS.is_(None)
     )
-    .order_by(_busy.c.member_id)
-)
+    decider = select(literal(members.COORDINATOR)).where(
+        exists().where(runs.c.run_id == run_id, runs.c.approval_policy == ApprovalPolicy.COORDINATOR),
+        exists().where(approvals.c.run_id == run_id, pending_approvals.PENDING),
+    )
+    member_id = union(owners, decider).subquery("busy").c.member_id
+    has_mail = exists().where(_mailbox.run_id == run_id, _mailbox.member_id == member_id)
+    wanted = or_(sql(member_ids).is_(None), among(member_id, member_ids))
+    return select(member_id).where(wanted, ~has_mail).order_by(member_id)
 
 
 async def after_resume(write: Write, run_id: str) -> None:
@@ -36,9 +36,8 @@ async def after_resume(write: Write, run_id: str) -> None:
 
 async def after_failed_turn(write: Write, run_id: str, member_id: str) -> bool:
     """Returns whether the member was mailed."""
-    return await _remind(
-        write, run_id, [member_id], "TURN_FAILED", "Your last Turn failed, and you have unfinished work."
-    )
+    text = "Your last Turn failed, and you have unfinished work."
+    return await _remind(write, run_id, [member_id], "TURN_FAILED", text)
 
 
 async def after_respawn(write: Write, run_id: str, member_ids: list[str]) -> None:
@@ -47,8 +46,6 @@ async def after_respawn(write: Write, run_id: str, member_ids: list[str]) -> Non
 
 
 async def _remind(write: Write, run_id: str, member_ids: list[str] | None, kind: str, text: str) -> bool:
-    stalled = await write.all(_STALLED, run_id=run_id, member_ids=member_ids)
-    await mailboxes.notify(
-        write, run_id, [Notice(row["member_id"], text, {"notice": kind}) for row in stalled]
-    )
-    return bool(stalled)
+    found = await write.all(_without_mail(run_id, member_ids))
+    mailboxes.notify(write, run_id, [Notice(member_id, text, {"notice": kind}) for (member_id,) in found])
+    return bool(found)

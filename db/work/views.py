@@ -1,22 +1,23 @@
 """The Run View: one snapshot of one Run, and the judgement of whether it may complete."""
 
-from typing import Any
+from sqlalchemy import Table, func, select
 
-from sqlalchemy import Table, Text, func, select
+from .. import tables, visibility
+from ..engine.lookups import by
+from ..enums import LIVE_STATUSES, FinalityBlocker, RunPhase, RunStatus, TaskStatus
+from ..rows import Row
+from ..tables import Expression, approvals, messages, runs, turns
+from . import pending_approvals, tasks
 
-from .. import records, tables
-from ..engine import locks
-from ..engine.lookups import Lookup
-from ..engine.statements import RUN_ID, Expression, Row, Statement
-from ..tables import approvals, messages, runs, turns
-from . import tasks
 
-_BLOCKED_BY = {
-    "active_turns": "ACTIVE_TURNS",
-    "open_tasks": "OPEN_TASKS",
-    "unread_messages": "UNREAD_MESSAGES",
-    "pending_approvals": "PENDING_APPROVALS",
-}
+class View(Row):
+    status: RunStatus
+    active_turns: int
+    running_turns: int
+    all_tasks: int
+    open_tasks: int
+    unread_messages: int
+    pending_approvals: int
 
 
 def _count(name: str, table: Table, *where: Expression) -> Expression:
@@ -35,28 +36,31 @@ _COUNTS = select(
     _active.add_columns(func.count(turns.c.started_at)).scalar_subquery().label("running_turns"),
     _count("all_tasks", tables.tasks),
     _count("open_tasks", tables.tasks, tasks.OPEN),
-    _count("completed_tasks", tables.tasks, tables.tasks.c.status == "COMPLETED"),
+    _count("completed_tasks", tables.tasks, tables.tasks.c.status == TaskStatus.COMPLETED),
     _count("unread_messages", messages, messages.c.read_at.is_(None)),
-    _count("pending_approvals", approvals, approvals.c.status == "PENDING"),
-).where(records.RUN_VISIBLE)
-
-OF_RUN = Lookup(lambda key: _COUNTS.where(runs.c.run_id == key.run_id), run_id=Text)
-READ = Statement(_COUNTS.where(runs.c.run_id == RUN_ID))
+    _count("pending_approvals", approvals, pending_approvals.PENDING),
+)
+OF_RUN = by(View, _COUNTS.where(visibility.RUN), runs.c.run_id)
 
 
-def blockers(view: Row) -> list[str]:
-    return [blocker for count, blocker in _BLOCKED_BY.items() if view[count]]
-
-
-def phase(view: Row) -> str:
-    status = view["status"]
-    if status != "RUNNING":
-        return status if status in locks.LIVE_STATUSES else "ENDED"
-    in_order: dict[str, Any] = {
-        "FINALIZING": view["all_tasks"] and not view["open_tasks"],
-        "MEMBERS_WORKING": view["running_turns"],
-        "AWAITING_APPROVAL": view["pending_approvals"],
-        "DISPATCHING": view["unread_messages"],
-        "WAITING": view["open_tasks"],
+def blockers(view: View) -> list[FinalityBlocker]:
+    counts = {
+        FinalityBlocker.ACTIVE_TURNS: view["active_turns"],
+        FinalityBlocker.OPEN_TASKS: view["open_tasks"],
+        FinalityBlocker.UNREAD_MESSAGES: view["unread_messages"],
+        FinalityBlocker.PENDING_APPROVALS: view["pending_approvals"],
     }
-    return next((name for name, fits in in_order.items() if fits), "COORDINATING")
+    return [blocker for blocker, count in counts.items() if count]
+
+
+def phase(view: View) -> RunPhase:
+    if (status := view["status"]) != RunStatus.RUNNING:
+        return RunPhase(status) if status in LIVE_STATUSES else RunPhase.ENDED
+    in_order = {
+        RunPhase.FINALIZING: view["all_tasks"] and not view["open_tasks"],
+        RunPhase.MEMBERS_WORKING: view["running_turns"],
+        RunPhase.AWAITING_APPROVAL: view["pending_approvals"],
+        RunPhase.DISPATCHING: view["unread_messages"],
+        RunPhase.WAITING: view["open_tasks"],
+    }
+    return next((name for name, fits in in_order.items() if fits), RunPhase.COORDINATING)

@@ -102,7 +102,7 @@ async def test_each_event_of_a_subscription_is_answered_as_the_stock_executor_do
         "query ($n: Int = 3) { echo(bookFilter: {extra: {inside: [$n]}}) }",
         "query ($s: Boolean = true) { author(number: 1) { name @skip(if: $s) id } }",
     ],
-    ids=["introspection", "sliced columns", "variable inside a custom scalar", "default switch"],
+    ids=["introspection", "sliced vectors", "variable inside a custom scalar", "default switch"],
 )
 async def test_the_engine_strawberry_and_the_stock_executor_agree(text):
     expected = await stock(text, {}, Context(waits=False))
@@ -115,7 +115,7 @@ async def test_the_engine_strawberry_and_the_stock_executor_agree(text):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r", "\r\n", "\n\r"])
-def test_errors_have_graphql_cores_lines_and_columns(newline):
+def test_errors_have_graphql_cores_lines_and_vectors(newline):
     text = newline.join(["{ one", "two # é\u2028", "", "  three }", ""])
     with pytest.raises(RequestError) as refusal:
         Engine(schema, Limits()).prepare(text)

@@ -7,16 +7,16 @@ import pytest
 import strawberry
 
 from runroster.executor import (
-    Column,
     Engine,
     LimitExceeded,
     Limits,
+    Parents,
     RequestError,
-    Rows,
     Value,
+    Vector,
     build_schema,
-    column_field,
     root_field,
+    vector_field,
 )
 from support import toy_schema
 from support.toy_schema import Broken, Context
@@ -24,9 +24,9 @@ from support.toy_schema import Broken, Context
 
 @strawberry.type
 class Item:
-    @column_field()
+    @vector_field()
     @staticmethod
-    def call(items: Rows, context, name: str) -> Column[str | None]:
+    def call(items: Parents, context, name: str) -> Vector[str | None]:
         return context[name](items)
 
 
@@ -130,7 +130,7 @@ async def test_an_error_keeps_its_cause_and_extensions():
     assert (error.original_error, error.extensions) == (cause, {"code": "BROKEN"})
 
 
-async def test_a_column_of_the_wrong_length_fails_every_position():
+async def test_a_vector_of_the_wrong_length_fails_every_position():
     result = await call("short", count=2, short=lambda _: ["only"])
     assert result.data == {"items": [{"k0": None}, {"k0": None}]}
     assert [error.message for error in result.errors] == ["A resolver returned 1 values for 2 parents."] * 2

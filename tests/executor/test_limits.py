@@ -62,7 +62,7 @@ OVERSIZED = {
         "{ __schema { types { " + "fields { type { " * 3 + "name" + " }" * 9,
         "Maximum introspection depth",
     ),
-    "mutations": ("mutation { " + repeat("m#: write(number: 1) { __typename }", 101) + " }", "100 mutations"),
+    "mutations": ("mutation { " + repeat("m#: write(number: 1) { __typename }", 51) + " }", "50 mutations"),
 }
 
 
@@ -78,7 +78,7 @@ def test_an_oversized_document_is_refused_before_anything_runs(text, message):
     [
         nested(20),
         chain("fragment F# on Node { related { ...F+ } }", 18),
-        "mutation { " + repeat("m#: write(number: 1) { __typename }", 100) + " }",
+        "mutation { " + repeat("m#: write(number: 1) { __typename }", 50) + " }",
         '{ echo(ids: "' + "x" * 200_000 + '") }',
     ],
     ids=["depth", "depth through fragments", "mutations", "long text"],

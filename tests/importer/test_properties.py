@@ -75,10 +75,7 @@ def write(legacy, random):
 
 async def owners(sql, session_ids):
     """The resolver's Run and its step or reason, for each Session."""
-    statement = resolver.RESOLVE.statement
-    names = statement.compiled[1]
-    values = {name: session_ids if "session" in name else [None] * len(session_ids) for name in names}
-    found = await sql.fetch(*statement.bind(values))
+    found = await sql.fetch(resolver.resolve.compiled.text, session_ids)
     assert len(found) == len(session_ids)
     return {
         key: (row["run_id"], row["source"] or row["unresolved"])

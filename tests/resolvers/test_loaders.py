@@ -74,16 +74,16 @@ async def test_a_read_begun_after_another_replicas_commit_sees_it_while_the_same
 
 
 async def test_a_read_does_not_join_a_statement_whose_snapshot_is_older_than_it(local, monkeypatch):
-    fetch, fetched, release = local.database.fetch, asyncio.Event(), asyncio.Event()
+    fetch, fetched, release = local.database.fetch_sql, asyncio.Event(), asyncio.Event()
 
-    async def slow_network(statement, **values):
-        rows = await fetch(statement, **values)
+    async def slow_network(text, *arguments):
+        rows = await fetch(text, *arguments)
         if not fetched.is_set():
             fetched.set()
             await release.wait()
         return rows
 
-    monkeypatch.setattr(local.database, "fetch", slow_network)
+    monkeypatch.setattr(local.database, "fetch_sql", slow_network)
     early = asyncio.ensure_future(local.run("r2", "status"))
     await fetched.wait()
     await local.do("pauseRun", runId="r2")
@@ -101,13 +101,14 @@ async def test_each_mutation_of_a_document_sees_the_one_before(local):
 
 
 async def test_batches_grow_only_while_earlier_ones_run_and_only_so_far(local, monkeypatch):
-    sizes, fetch = [], local.database.fetch
+    sizes, fetch = [], local.database.fetch_sql
 
-    def recording(statement, **values):
-        sizes.append(len(values["key_run_id"]))
-        return fetch(statement, **values)
+    def recording(text, *arguments):
+        if "agent_org_runs" in text:
+            sizes.append(len(arguments[0]))
+        return fetch(text, *arguments)
 
-    monkeypatch.setattr(local.database, "fetch", recording)
+    monkeypatch.setattr(local.database, "fetch_sql", recording)
     monkeypatch.setattr(runs.BY_ID, "keys_per_batch", 2)
     load = Loaders(local.database).load
     for _ in range(2):

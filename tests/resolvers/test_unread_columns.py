@@ -1,4 +1,4 @@
-"""A load leaves out what no field reads. tests/core/test_schema.py checks that against graphql-core."""
+"""A load leaves out what no field reads. tests/schema/test_schema.py checks that against graphql-core."""
 
 import asyncio
 
@@ -8,15 +8,15 @@ from support import histories
 async def test_a_statement_returns_what_any_of_its_requests_reads_and_no_more(local, monkeypatch):
     await histories.conversation(local)
     await local.do("createRun", conversationId="c", runId="r1", goal="Ship", metadata={"a": 1})
-    returned, fetch = [], local.database.fetch
+    returned, fetch = [], local.database.fetch_sql
 
-    async def recording(statement, **values):
-        rows = await fetch(statement, **values)
-        if "key_run_id" in values:
+    async def recording(text, *arguments):
+        rows = await fetch(text, *arguments)
+        if "agent_org_runs" in text:
             returned.append({"goal", "metadata", "summary"}.intersection(rows[0].keys()))
         return rows
 
-    monkeypatch.setattr(local.database, "fetch", recording)
+    monkeypatch.setattr(local.database, "fetch_sql", recording)
     answers = await asyncio.gather(local.run("r1", "goal"), local.run("r1", "... on Run { own: metadata }"))
     assert answers == [{"goal": "Ship"}, {"own": {"a": 1}}]
     assert returned == [{"goal", "metadata"}]

@@ -8,6 +8,7 @@ import httpx
 import psutil
 import pytest
 
+from runroster.executor import Limits
 from runroster.resolvers import limits
 from support import clients, commands
 
@@ -60,7 +61,7 @@ def oversized():
         "an alias flood": body("{" + aliases(20_000, "__typename") + "}"),
         "an alias flood of pages": in_conversation(aliases(600, "runs(first: 100) { nodes { goal } }")),
         "a long alias on many rows": in_conversation(PAGE % PAGE % ("a" * 100_000 + ": id")),
-        "a flood of mutations": body(f"mutation {{ {aliases(limits.MAX_MUTATIONS + 1, pause)} }}"),
+        "a flood of mutations": body(f"mutation {{ {aliases(Limits().mutations + 1, pause)} }}"),
         "nested pages": in_conversation(PAGE % PAGE % PAGE % PAGE % "id"),
         "100 Runs of maximal text": in_conversation("runs(first: 100) { nodes { goal endReason } }"),
         "a long text named many times in metadata": repeated("x" * 1_000_000),

@@ -10,15 +10,15 @@ import strawberry
 from strawberry.tools import merge_types
 
 from runroster.executor import (
-    Column,
     LimitExceeded,
-    Rows,
+    Parents,
     Typed,
     Value,
+    Vector,
     build_schema,
-    column_attribute,
-    column_field,
     root_field,
+    vector_attribute,
+    vector_field,
 )
 
 Json = NewType("Json", object)
@@ -103,13 +103,13 @@ class Filter:
 class Node:
     id: strawberry.ID
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def related(nodes: Rows, context: Context, shift: int = 1) -> Column["Node | None"]:
+    def related(nodes: Parents, context: Context, shift: int = 1) -> Vector["Node | None"]:
         return context.deliver([thing(node["number"] + shift) for node in nodes])
 
 
-def _books(parents: Rows, context: Context, first: int = 3) -> Column[list[LazyBook]]:
+def _books(parents: Parents, context: Context, first: int = 3) -> Vector[list[LazyBook]]:
     context.calls.append(len(parents))
     pages = [[book((parent["number"] + index) % 9) for index in range(first)] for parent in parents]
     return context.deliver(pages, as_future=True)
@@ -118,27 +118,27 @@ def _books(parents: Rows, context: Context, first: int = 3) -> Column[list[LazyB
 @strawberry.type
 class Author(Node):
     name: str
-    books = column_field(description="Made from a plain function.")(_books)
-    motto: str | None = column_attribute(
+    books = vector_field(description="Made from a plain function.")(_books)
+    motto: str | None = vector_attribute(
         lambda rows, _: [Broken("motto") if row["number"] % 3 == 0 else "Onward" for row in rows]
     )
-    age: int = column_attribute(
+    age: int = vector_attribute(
         lambda rows, context: context.deliver([Broken("age") if row["number"] == 2 else 40 for row in rows])
     )
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def drafts(authors: Rows, context: Context) -> Column[list[LazyBook | None] | None]:
+    def drafts(authors: Parents, context: Context) -> Vector[list[LazyBook | None] | None]:
         return context.deliver([[book(row["number"]), None, Broken("draft"), book(7)] for row in authors])
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def agent(authors: Rows, context: Context) -> Column[str | None]:
+    def agent(authors: Parents, context: Context) -> Vector[str | None]:
         raise Broken("agent")
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def text(authors: Rows, context: Context, length: int = 1) -> Column[str]:
+    def text(authors: Parents, context: Context, length: int = 1) -> Vector[str]:
         return ["x" * length] * len(authors)
 
     @strawberry.field
@@ -161,14 +161,14 @@ class Book(Node):
     grid: list[list[int | None]] | None
     shelf: str | None
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def author(books: Rows, context: Context) -> Column[Author]:
+    def author(books: Parents, context: Context) -> Vector[Author]:
         return context.deliver([None if row["number"] == 8 else author(row["number"] % 4) for row in books])
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def editor(books: Rows, context: Context) -> Column[Author | None]:
+    def editor(books: Parents, context: Context) -> Vector[Author | None]:
         return tuple(author(row["number"]) if row["number"] % 2 else None for row in books)
 
 
@@ -218,9 +218,9 @@ class Query:
 class Receipt:
     author: Author
 
-    @column_field()
+    @vector_field()
     @staticmethod
-    def effects_so_far(receipts: Rows, context: Context) -> Column[int]:
+    def effects_so_far(receipts: Parents, context: Context) -> Vector[int]:
         return context.deliver([len(context.effects)] * len(receipts))
 
 

@@ -3,7 +3,7 @@
 import graphql
 import pytest
 
-from runroster.db.access.tokens import ROLES
+from runroster.db.enums import Role
 from runroster.schema.root import schema
 from support import clients, databases, sockets
 
@@ -68,7 +68,7 @@ def test_the_table_knows_every_root_field():
     assert ALLOWED.keys() == ROOT_FIELDS.keys()
 
 
-@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("role", list(Role))
 async def test_a_role_reaches_exactly_its_fields_over_http_and_websocket(server, api, sql, role):
     await api.do("createConversation", conversationId="c")
     client = await server.client(role)

@@ -4,12 +4,15 @@ import importlib
 import itertools
 import pkgutil
 
+import pytest
+from sqlalchemy import select
+
 from runroster import db
-from runroster.db import records, tables
-from runroster.db.engine import listings, lookups, writes
-from runroster.db.engine.listings import Listing, Shape
-from runroster.db.engine.lookups import Lookup
-from runroster.db.engine.statements import Statement
+from runroster.db import tables
+from runroster.db.engine import listings, lookups, pending, writes
+from runroster.db.engine.listings import Listing, PageForm
+from runroster.db.engine.statements import Statement, statement
+from runroster.db.rows import RunRow
 
 
 def declared():
@@ -22,27 +25,38 @@ def declared():
 def statements():
     for name, value in declared():
         if isinstance(value, Statement):
-            yield name, value
-            yield f"{name} with Events", writes._with_log(value)
-        elif isinstance(value, Lookup):
-            yield name, value.statement
+            text = value.compiled.text
+            yield name, text
+            yield f"{name} with Events", pending._combined((writes._append_event,), text, len(value.types))
         elif isinstance(value, Listing):
             filters = tuple(column.name for column in (*value.filters, value.any_of) if column is not None)
             for flags in itertools.product([False, True], repeat=3):
                 for applied in {(), filters}:
-                    yield f"{name} {flags} {applied}", listings.page(value, Shape(*flags, applied)).statement
+                    yield (
+                        f"{name} {flags} {applied}",
+                        listings.page(value, PageForm(*flags, applied)).compiled.text,
+                    )
     for table in tables.schema.tables.values():
-        for column in filter(records.is_long, table.c):
-            yield str(column), lookups.long_value(column).statement
+        if table.primary_key:
+            yield table.name, lookups.undeferred(table).compiled.text
 
 
 async def test_every_statement_prepares(sql):
     failures = []
     found = dict(statements())
-    for name, statement in found.items():
+    for name, text in found.items():
         try:
-            await sql.prepare(statement.compiled[0])
+            await sql.prepare(text)
         except Exception as error:
             failures.append(f"{name}: {error}")
     assert len(found) > 300
     assert not failures, "\n".join(failures)
+
+
+def test_a_statement_that_lacks_a_column_of_its_row_type_says_so():
+    @statement(RunRow)
+    def partial():
+        return select(*tables.runs.c["run_id", "conversation_id", "paused_by", "approval_policy"])
+
+    with pytest.raises(TypeError, match=r"lacks \['status'\] of RunRow"):
+        partial().bound()

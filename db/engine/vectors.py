@@ -1,0 +1,61 @@
+"""Statements that are written for one call and run for many. Each argument travels as an array."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from types import NoneType
+from typing import Any
+
+from sqlalchemy import FromClause, Table, Text, func, select, type_coerce
+from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+
+from ..tables import Expression, Texts
+from .statements import P, Query, R, Statement
+
+# PostgreSQL has no arrays of uneven arrays, so a list of ids travels as one text. Ids hold no control characters.
+SEPARATOR = "\n"
+
+
+class Vectorised(Statement[P, R]):
+    """Its body gets the columns of a table that has a row for each call."""
+
+    @cached_property
+    def _lists(self) -> list[int]:
+        return [index for index, kind in enumerate(self.types.values()) if isinstance(kind, ARRAY)]
+
+    def encode(self, calls: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
+        arrays: list[Sequence[Any]] = [*zip(*calls, strict=True)]
+        for index in self._lists:
+            arrays[index] = [None if ids is None else SEPARATOR.join(ids) for ids in arrays[index]]
+        return arrays
+
+    def _calls(self) -> tuple[FromClause, list[Expression]]:
+        """That table, whose column `n` counts from 1, and the arguments for the body."""
+        kinds = {name: Text() if isinstance(kind, ARRAY) else kind for name, kind in self.types.items()}
+        arrays = func.unnest(*(self._parameter(name, ARRAY(kind)) for name, kind in kinds.items()))
+        calls = arrays.table_valued(*kinds, with_ordinality="n").render_derived("given")
+        arguments: list[Expression] = [calls.c[name] for name in kinds]
+        for index in self._lists:
+            arguments[index] = func.string_to_array(arguments[index], SEPARATOR, type_=Texts)
+        return calls, arguments
+
+    def query(self) -> Query:
+        return self._build(*self._calls()[1])
+
+
+class Change(Vectorised[P, None]):
+    """An INSERT, UPDATE or DELETE that returns nothing, for `Write.apply`."""
+
+    @cached_property
+    def only_adds(self) -> bool:
+        """Whether its calls can never touch the same row, and so may always share a statement."""
+        return self.compiled.text.startswith("INSERT") and "DO UPDATE" not in self.compiled.text
+
+
+def change(build: Callable[P, Query]) -> Change[P]:
+    return Change(build, NoneType)
+
+
+def insert_rows(table: Table, values: Mapping[str, object]) -> Insert:
+    """An INSERT of one row for each call. A value that is no SQL expression is a constant."""
+    labelled = (type_coerce(value, table.c[name].type).label(name) for name, value in values.items())
+    return insert(table).from_select(list(values), select(*labelled))
