@@ -8,7 +8,7 @@ import click
 
 from runroster.postgres import cluster
 
-from . import feed, figures, history, memory, reads, writes
+from . import feed, figures, history, memory, pgbouncer, reads, writes
 from .stand import Stand
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "shapes": reads.other_shapes,
     "latency": reads.latency,
     "scale": reads.scale,
+    "pgbouncer": pgbouncer.measure,
     "history": history.measure,
     "writes": writes.measure,
     "feed": feed.measure,
@@ -33,7 +34,7 @@ PARTS = {
 def main(
     parts: tuple[str, ...], runs: int, seconds: int, rounds: int, keep: Path | None, chart: Path
 ) -> None:
-    """Run the named parts, or all of them. Needs wrk, pgbench and Node 22 or newer."""
+    """Run the named parts, or all of them. Needs wrk, pgbench, PgBouncer and Node 22 or newer."""
     with ExitStack() as stack:
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runroster-benchmark-")))
         if not keep:

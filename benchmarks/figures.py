@@ -21,12 +21,14 @@ class Figure(NamedTuple):
         return self.value / self.other
 
     def row(self) -> str:
+        cells = (self.name, self._amount(self.value), f"{self.other_name}: {self._amount(self.other)}")
+        if self.at_least is None and self.at_most is None:
+            return f"| {' | '.join(cells)} | {self.ratio:.2f} | None | |"
         goal, met = (
             (f"≥ {self.at_least}", self.ratio >= self.at_least)
             if self.at_least is not None
             else (f"≤ {self.at_most}", self.ratio <= (self.at_most or 0))
         )
-        cells = (self.name, self._amount(self.value), f"{self.other_name}: {self._amount(self.other)}")
         return f"| {' | '.join(cells)} | {self.ratio:.2f} | {goal} | {'yes' if met else '**no**'} |"
 
     def _amount(self, number: float) -> str:

@@ -21,6 +21,9 @@ Environment:
 To try it out, run `runroster demo` and then `runroster serve`."""
 
 _file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+_session_pooler_option = click.option(
+    "--session-pooler", is_flag=True, help="Vouch that the pooler at the URL is in session mode."
+)
 
 
 @contextmanager
@@ -181,21 +184,23 @@ def owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
 @main.command()
 @_file_argument
 @click.option("--replace", is_flag=True, help="Overwrite FILE if it exists.")
-def backup(file: Path, replace: bool) -> None:
+@_session_pooler_option
+def backup(file: Path, replace: bool, session_pooler: bool) -> None:
     """Write a consistent backup to FILE, also while serving."""
     from . import maintenance
 
-    maintenance.backup(file, replace)
+    maintenance.backup(file, replace, session_pooler)
 
 
 @main.command()
 @_file_argument
 @click.option("--replace", is_flag=True, help="Discard the Conversations and tokens that the database holds.")
-def restore(file: Path, replace: bool) -> None:
+@_session_pooler_option
+def restore(file: Path, replace: bool, session_pooler: bool) -> None:
     """Load the backup in FILE, all or nothing.
 
     Refuses a database that holds any data, unless told to replace it.
     """
     from . import maintenance
 
-    maintenance.restore(file, replace)
+    maintenance.restore(file, replace, session_pooler)

@@ -22,7 +22,7 @@ def migrate() -> None:
     click.echo("Migrated the database." if changed else "The database is up to date.")
 
 
-def backup(file: Path, replace: bool) -> None:
+def backup(file: Path, replace: bool, session_pooler: bool) -> None:
     """The database is not migrated first: a backup is what one takes before an upgrade."""
     target = _resolve(file)
     _check_target(target, replace)
@@ -37,7 +37,7 @@ def backup(file: Path, replace: bool) -> None:
     ):
         draft = Path(folder, "backup")
         draft.touch(mode=0o600)
-        backups.dump(url, draft)
+        backups.dump(url, draft, session_pooler=session_pooler)
         _check_target(target, replace)
         draft.replace(target)
     click.echo(f"Wrote {plain(str(file))} ({target.stat().st_size:,} bytes).")
@@ -52,13 +52,12 @@ def _check_target(target: Path, replace: bool) -> None:
         raise Refusal(Code.INVALID_INPUT, f"{target} exists. Choose another name, or pass --replace.")
 
 
-def restore(file: Path, replace: bool) -> None:
+def restore(file: Path, replace: bool, session_pooler: bool) -> None:
     source = _resolve(file)
     if not source.is_file():
         raise Refusal(Code.NOT_FOUND, f"There is no file {file}.")
     with unmigrated_url() as url:
-        backups.restore(url, source, replace=replace)
-        asyncio.run(runner.migrate(url))
+        backups.restore(url, source, replace=replace, session_pooler=session_pooler)
     click.echo(f"Restored {plain(str(file))}.")
 
 

@@ -14,9 +14,11 @@ import asyncpg
 
 from ..db.engine import connections
 from ..db.engine.database import Database
+from ..db.engine.poolers import Route
 from ..db.errors import Code, Refusal
+from ..migrations import runner
 from ..migrations.runner import REVISIONS, VERSION_TABLE, check_server
-from . import programs
+from . import grants, programs
 
 _PREFIX = "agent_org_"
 # Quoted, a name is no pattern to pg_dump.
@@ -61,7 +63,7 @@ BEGIN
     EXECUTE 'DROP FUNCTION ' || array_to_string(functions, ', ');
 END $$;
 """
-_COMMIT = f"""
+_CHECK_AND_ANALYSE = f"""
 RESET search_path;
 DO $$
 DECLARE
@@ -80,7 +82,6 @@ BEGIN
         EXECUTE format('ANALYZE %s', one);
     END LOOP;
 END $$;
-COMMIT;
 """
 
 
@@ -89,30 +90,45 @@ class _Server:
     major: int
     # Where Runroster's tables are, and what else is there. None if it has none.
     layout: asyncpg.Record | None
+    put_back_grants: str
 
 
-def dump(url: str, file: Path) -> None:
-    server = asyncio.run(_survey(url))
+def dump(url: str, file: Path, *, session_pooler: bool = False) -> None:
+    server = asyncio.run(_survey(url, session_pooler))
     if server.layout is None:
         raise Refusal(Code.NOT_FOUND, "The database has no Runroster tables, so there is nothing to back up.")
-    database, environment = connections.for_programs(url)
-    result = _run(
-        programs.clients(server.major) / "pg_dump",
-        *("--format=custom", "--no-password", f"--dbname={database}", f"--file={file}"),
-        f"--schema={server.layout['schema']}",
-        *(f"--exclude-table={name}" for name in server.layout["others"]),
-        env=environment,
-    )
+    with connections.for_programs(url) as (database, environment):
+        result = _run(
+            programs.clients(server.major) / "pg_dump",
+            *("--format=custom", "--no-password", f"--dbname={database}", f"--file={file}"),
+            f"--schema={server.layout['schema']}",
+            *(f"--exclude-table={name}" for name in server.layout["others"]),
+            env=environment,
+        )
     if result.returncode:
         raise Refusal(Code.UNAVAILABLE, f"No backup was written: {_cause(result.stderr)}.")
 
 
-def restore(url: str, file: Path, *, replace: bool) -> None:
+def restore(url: str, file: Path, *, replace: bool, session_pooler: bool = False) -> None:
+    """Load the backup and migrate it."""
+    server = asyncio.run(_survey(url, session_pooler))
+    _load(url, server, file, replace)
+    asyncio.run(_migrate(url, server))
+
+
+async def _migrate(url: str, server: _Server) -> None:
+    """The tables that an older backup lacks come back only now, and need their grants too."""
+    if await runner.migrate(url):
+        async with Database.open(url, pool_size=1) as database:
+            await database.transaction(lambda connection: connection.execute(server.put_back_grants))
+
+
+def _load(url: str, server: _Server, file: Path, replace: bool) -> None:
     """One transaction, which commits only after pg_restore has read the whole file."""
-    folder = programs.clients(asyncio.run(_survey(url)).major)
-    database, environment = connections.for_programs(url)
+    folder = programs.clients(server.major)
     options = ["--no-psqlrc", "--no-password", "--set=ON_ERROR_STOP=1", f"--set=replace={replace}"]
     with (
+        connections.for_programs(url) as (database, environment),
         tempfile.NamedTemporaryFile("w") as entries,
         tempfile.TemporaryFile("w+", errors="replace") as errors,
     ):
@@ -127,13 +143,13 @@ def restore(url: str, file: Path, *, replace: bool) -> None:
         )
         # If psql stops reading, its own error says why.
         with psql, suppress(BrokenPipeError):
-            _feed(psql.stdin, folder, file, entries.name)
+            _feed(psql.stdin, folder, file, entries.name, server)
         if psql.returncode:
             errors.seek(0)
             raise _not_restored(_cause(errors.read()))
 
 
-def _feed(pipe: Any, folder: Path, file: Path, entries: str) -> None:
+def _feed(pipe: Any, folder: Path, file: Path, entries: str, server: _Server) -> None:
     pipe.write(_CLEAR.encode())
     options = ["--no-owner", "--no-acl", "--no-tablespaces", f"--use-list={entries}", "--file=-"]
     result = _run(folder / "pg_restore", *options, file, stdout=pipe)
@@ -141,7 +157,7 @@ def _feed(pipe: Any, folder: Path, file: Path, entries: str) -> None:
         raise BrokenPipeError
     if result.returncode:
         raise _not_restored(f"{file} is damaged ({_cause(result.stderr)})")
-    pipe.write(_COMMIT.encode())
+    pipe.write(f"{_CHECK_AND_ANALYSE}{server.put_back_grants}COMMIT;\n".encode())
 
 
 def _entries(folder: Path, file: Path) -> list[str]:
@@ -155,18 +171,30 @@ def _entries(folder: Path, file: Path) -> list[str]:
     return [line for line in result.stdout.splitlines() if _OUR_ENTRY.match(line)]
 
 
-async def _survey(url: str) -> _Server:
+async def _survey(url: str, session_pooler: bool) -> _Server:
     async with Database.open(url, pool_size=1) as database:
-        # pg_dump and its output empty the session's search_path, which a pooler would hand on to the servers.
-        if database.behind_pooler:
-            message = "Backups cannot go through a pooler. Set RUNROSTER_DATABASE_URL to PostgreSQL itself."
-            raise Refusal(Code.INVALID_INPUT, message)
+        _check_route(database.route, session_pooler)
 
         async def look(connection: asyncpg.Connection) -> _Server:
             check_server(connection)
-            return _Server(connection.get_server_version().major, await connection.fetchrow(_SURVEY))
+            layout = await connection.fetchrow(_SURVEY)
+            put_back_grants = await grants.script_to_put_back(connection)
+            return _Server(connection.get_server_version().major, layout, put_back_grants)
 
         return await database.transaction(look)
+
+
+def _check_route(route: Route, session_pooler: bool) -> None:
+    """pg_dump and its output empty the session's search_path, which a pooler would hand on to the servers."""
+    if route is Route.SHARED:
+        problem = "Backups cannot go through a pooler in transaction mode."
+        raise Refusal(Code.INVALID_INPUT, f"{problem} Set RUNROSTER_DATABASE_URL to PostgreSQL itself.")
+    if route is Route.UNKNOWN and not session_pooler:
+        raise Refusal(
+            Code.INVALID_INPUT,
+            "The database seems to be behind a pooler. If that is in session mode, pass --session-pooler. "
+            "Otherwise set RUNROSTER_DATABASE_URL to PostgreSQL itself.",
+        )
 
 
 def _run(*command: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
@@ -176,7 +204,7 @@ def _run(*command: str | Path, **options: Any) -> subprocess.CompletedProcess[st
 
 
 def _cause(output: str) -> str:
-    match = re.search(r"(?:ERROR|FATAL|error):\s+(.+)", output)
+    match = re.search(r"(?:ERROR|FATAL|PANIC|error):\s+(.+)", output)
     return (match[1] if match else output.strip().partition("\n")[0]).rstrip(".") or "it was interrupted"
 
 

@@ -92,8 +92,10 @@ class App(Starlette):
             return _refused(503, Refusal(Code.UNAVAILABLE, "The server is stopping."))
         try:
             async with asyncio.timeout(READY_SECONDS):
-                await self.state.database.ping()
-        except (Refusal, TimeoutError):
+                await self.state.database.check_writable()
+        except Refusal as refusal:
+            return _refused(503, refusal)
+        except TimeoutError:
             return _refused(503, Refusal(Code.UNAVAILABLE, "The database is not answering."))
         return JSONResponse({"status": "ready"})
 

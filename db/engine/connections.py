@@ -3,16 +3,34 @@
 import os
 import socket
 import ssl
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import asyncpg
 
 from ..errors import Code, Refusal
-from . import urls
+from . import certificates, urls
 
 CONNECT_SECONDS = 3
+
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InternalClientError, asyncpg.ProtocolError)
+
+
+class Address(NamedTuple):
+    """What is None is left to asyncpg's defaults."""
+
+    host: str | None
+    port: str | None
+
+    def __str__(self) -> str:
+        return (self.host or "its default address") + (f" port {self.port}" if self.port else "")
+
+
+# The address that last answered for each URL. It is tried first, so that a silent host costs its timeout
+# once and not for every connection.
+_last_answered: dict[str, Address] = {}
 
 
 async def connect(url: str, **options: Any) -> asyncpg.Connection:
@@ -20,25 +38,50 @@ async def connect(url: str, **options: Any) -> asyncpg.Connection:
     keywords = _keywords(url)
     if keywords.pop("channel_binding", None) == "require":
         # asyncpg cannot bind SCRAM to the channel. Checking the certificate stops the same impostor.
-        keywords = _with_root_certificates(keywords | {"sslmode": "verify-full"})
+        keywords["sslmode"] = "verify-full"
     options.setdefault("timeout", int(keywords.pop("connect_timeout")) or None)
     # PgBouncer refuses most startup parameters, so `options` goes along only if the URL asks for it.
     settings = {name: keywords.pop(name) for name in ("application_name", "options") if name in keywords}
     options["server_settings"] = settings | (options.get("server_settings") or {})
-    if "host" in keywords:
-        options["host"] = keywords.pop("host").split(",")
-    try:
-        return await asyncpg.connect(f"postgresql://?{urlencode(keywords)}", **options)
-    except (OSError, asyncpg.PostgresError, asyncpg.InternalClientError, asyncpg.ProtocolError) as error:
-        place = ",".join(options.get("host", ["its default address"]))
-        port = f" port {keywords['port']}" if "port" in keywords else ""
-        message = f"Cannot connect to the database at {place}{port}: {_cause(error)}."
-        raise Refusal(Code.UNAVAILABLE, message) from error
-    except (ValueError, asyncpg.InterfaceError) as error:
-        raise urls.malformed(str(error).partition("\n")[0]) from error
+    with certificates.trusted(keywords) as keywords:
+        return await _connect_to_first_suitable(url, keywords, options)
 
 
-def for_programs(url: str) -> tuple[str, dict[str, str]]:
+async def _connect_to_first_suitable(
+    url: str, keywords: dict[str, str], options: dict[str, Any]
+) -> asyncpg.Connection:
+    """asyncpg is given one host at a time, because it has one timeout for all that it is given."""
+    listed = _addresses(keywords)
+    in_turn = sorted(listed, key=lambda address: address != _last_answered.get(url))
+    wanted = keywords.get("target_session_attrs")
+    failures: dict[Address, Exception] = {}
+    for kind in ("standby", "any") if wanted == "prefer-standby" else (wanted,):
+        for address in in_turn:
+            chosen = keywords | {"host": None, "port": address.port, "target_session_attrs": kind}
+            query = urlencode({name: value for name, value in chosen.items() if value})
+            try:
+                connection = await asyncpg.connect(f"postgresql://?{query}", host=address.host, **options)
+            except _FAILURES as error:
+                failures[address] = error
+            except (ValueError, asyncpg.InterfaceError) as error:
+                raise urls.malformed(str(error).partition("\n")[0]) from error
+            except KeyError as error:
+                raise urls.malformed("It must name a user, because this process's own has no name") from error
+            else:
+                if len(listed) > 1:
+                    _last_answered[url] = address
+                return connection
+    causes = "; at ".join(f"{address}: {_cause(failures[address], wanted)}" for address in listed)
+    message = f"Cannot connect to the database at {causes}."
+    raise Refusal(Code.UNAVAILABLE, message) from failures[in_turn[0]]
+
+
+def has_several_hosts(url: str) -> bool:
+    return len(_addresses(urls.parse(url))) > 1
+
+
+@contextmanager
+def for_programs(url: str) -> Iterator[tuple[str, dict[str, str]]]:
     """The `--dbname` and the environment for pg_dump or psql. Secrets stay off the command line."""
     keywords = _keywords(url)
     environment = os.environ | {"PGCLIENTENCODING": "UTF8"}
@@ -48,41 +91,48 @@ def for_programs(url: str) -> tuple[str, dict[str, str]]:
         raise urls.malformed(
             "sslpassword would show in the list of processes. Use a key without a passphrase"
         )
-    return f"postgresql://?{urlencode(keywords, quote_via=quote)}", environment
+    with certificates.trusted(keywords) as keywords:
+        yield f"postgresql://?{urlencode(keywords, quote_via=quote)}", environment
 
 
 def _keywords(url: str) -> dict[str, str]:
     defaults = {"application_name": "runroster", "connect_timeout": str(CONNECT_SECONDS)}
-    keywords = _with_root_certificates(defaults | urls.parse(url))
+    keywords = defaults | urls.parse(url)
+    if len(_addresses(keywords)) > 1:
+        # libpq's default is the first host that answers, which may be a standby.
+        keywords.setdefault("target_session_attrs", os.environ.get("PGTARGETSESSIONATTRS") or "read-write")
     for name in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
-        if name in keywords and not os.access(keywords[name], os.R_OK):
-            raise urls.malformed(f"Its {name} file {keywords[name]} cannot be read")
+        file = keywords.get(name)
+        if file and (name, file) != ("sslrootcert", "system") and not os.access(file, os.R_OK):
+            raise urls.malformed(f"Its {name} file {file} cannot be read")
     return keywords
 
 
-def _with_root_certificates(keywords: dict[str, str]) -> dict[str, str]:
-    """Trust the system's authorities where asked to, or where verify-full is given no others."""
-    roots = keywords.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
-    mode = keywords.get("sslmode") or os.environ.get("PGSSLMODE")
-    personal = Path(os.path.expanduser("~/.postgresql/root.crt"))
-    if roots != "system" and (roots or mode != "verify-full" or os.path.exists(personal)):
-        return keywords
-    # Anyone can get a certificate from a public authority, so the host name must be checked too.
-    if mode not in (None, "verify-full"):
-        raise urls.malformed("sslrootcert=system needs sslmode=verify-full")
-    bundle = ssl.get_default_verify_paths().cafile
-    if bundle is None:
-        raise urls.malformed("This machine has no bundle of root certificates. Name one with sslrootcert")
-    return keywords | {"sslmode": "verify-full", "sslrootcert": bundle}
+def _addresses(keywords: dict[str, str]) -> list[Address]:
+    # A service's file comes before the environment, and only asyncpg reads it.
+    environment = {} if "service" in keywords else os.environ
+    hosts = keywords.get("host") or environment.get("PGHOST", "")
+    ports = keywords.get("port") or environment.get("PGPORT", "")
+    if "," not in hosts:
+        return [Address(keywords.get("host"), keywords.get("port"))]
+    host_list, port_list = hosts.split(","), ports.split(",")
+    if len(port_list) == 1:
+        port_list *= len(host_list)
+    if len(port_list) != len(host_list):
+        raise urls.malformed("It must give one port, or one for each host")
+    return [Address(host, port or None) for host, port in zip(host_list, port_list, strict=True)]
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, wanted: str | None) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
+    if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
+        is_read_only = wanted in ("read-write", "primary")
+        return "it is read-only, as a standby is" if is_read_only else "it does not suit target_session_attrs"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message.rstrip('.')}). Check sslrootcert"
     if isinstance(error, socket.gaierror):
         return "that host name is not known"
     if isinstance(error, OSError) and error.errno and not isinstance(error, ssl.SSLError):
-        return os.strerror(error.errno).lower()
+        return os.strerror(error.errno).lower() + (f" ({error.filename})" if error.filename else "")
     return str(error).partition("\n")[0].rstrip(".")

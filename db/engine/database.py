@@ -1,6 +1,7 @@
 """Statements and transactions on pooled connections, and the one place where an outage becomes UNAVAILABLE."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -8,8 +9,8 @@ from typing import Any, Self, TypeVar
 import asyncpg
 
 from .. import times
-from ..errors import Refusal, unavailable
-from . import connections, pools
+from ..errors import Refusal
+from . import connections, outages, poolers, pools
 from .doorbell import Doorbell
 from .statements import Call
 
@@ -37,31 +38,21 @@ def _set(command: str, settings: dict[str, str]) -> str:
     return "".join(f"{command} {name} = {value};" for name, value in settings.items())
 
 
-async def _is_behind_pooler(url: str) -> bool:
-    connection = await connections.connect(url, statement_cache_size=0)
-    try:
-        # A pooler makes up the process id that it gives its client.
-        return await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid()
-    finally:
-        await connection.close()
-
-
 class Database:
-    def __init__(self, url: str, pool_size: int, behind_pooler: bool) -> None:
+    def __init__(self, url: str, pool_size: int, route: poolers.Route) -> None:
         self.url = url
-        self.behind_pooler = behind_pooler
+        self._follow(route)
+        self._outages = outages.Outages()
         self.doorbell = Doorbell(self.fetch)
         # Writes may wait on locks, so they are never given the whole pool.
         self._write_slots = asyncio.Semaphore(max(1, pool_size - max(1, pool_size // 5)))
-        # A pooler in transaction mode keeps no settings or prepared statements between transactions.
-        self._begin = f"{_BEGIN};{_set('SET LOCAL', _TIMEOUTS)}" if behind_pooler else _BEGIN
         self._pool = pools.Pool(pool_size, self._connect)
         self.usage = self._pool.usage
 
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str, pool_size: int = 10) -> AsyncIterator[Self]:
-        database = cls(url, pool_size, await _is_behind_pooler(url))
+        database = cls(url, pool_size, await poolers.find_route(url))
         await database._pool.open()
         try:
             yield database
@@ -69,28 +60,47 @@ class Database:
             await database.doorbell.close()
             await database._pool.close()
 
+    def _follow(self, route: poolers.Route) -> None:
+        self.route = route
+        self.behind_pooler = not route.keeps_sessions
+        if self.behind_pooler:
+            logging.getLogger(__name__).info("The database is behind a pooler, so no plans are kept")
+        # A pooler in transaction mode keeps no settings or prepared statements between transactions.
+        self._begin = f"{_BEGIN};{_set('SET LOCAL', _TIMEOUTS)}" if self.behind_pooler else _BEGIN
+
     async def _connect(self, *_: Any, **__: Any) -> asyncpg.Connection:
+        route = self.route
         try:
             connection = await connections.connect(
                 self.url,
                 command_timeout=STATEMENT_SECONDS,
-                statement_cache_size=0 if self.behind_pooler else 500,
+                statement_cache_size=500 if route.keeps_sessions else 0,
                 max_cached_statement_lifetime=0,
             )
         except Refusal as refusal:
             # Its message names the host and the user, and this one reaches callers who have no token yet.
-            raise unavailable("The database cannot be reached.") from refusal
+            raise self._outages.refusal(refusal, "The database cannot be reached.") from refusal
+        self._outages.connected()
         try:
+            if route is poolers.Route.DIRECT and not await poolers.is_direct(connection):
+                # A pooler has taken over the address, or stands before another of the URL's hosts.
+                connection.terminate()
+                self._follow(poolers.Route.UNKNOWN)
+                return await self._connect()
             await times.carry_as_integers(connection)
-            if not self.behind_pooler:
+            if route.keeps_sessions:
                 await connection.execute(_set("SET", _TIMEOUTS | PLANNING))
         except BaseException:
             connection.terminate()
             raise
         return connection
 
-    async def ping(self) -> None:
-        await self._use(lambda connection: connection.execute("SELECT 1"))
+    async def check_writable(self) -> None:
+        query = "SELECT current_setting('transaction_read_only')::boolean"
+        if await self._use(lambda connection: connection.fetchval(query)):
+            # New connections may find the primary, or find that the setting has been lifted.
+            await self._pool.expire()
+            raise outages.read_only()
 
     def fetch(self, call: Call[T]) -> Awaitable[list[T]]:
         return self.fetch_sql(*call.bound())
@@ -127,7 +137,7 @@ class Database:
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
                 # After a failover, these connections lead to a standby.
                 await self._pool.expire()
-            raise unavailable("The database is busy or cannot be reached.") from error
+            raise self._outages.refusal(error, "The database is busy or cannot be reached.") from error
 
 
 async def _roll_back(connection: asyncpg.Connection) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import asyncpg
@@ -27,6 +28,9 @@ OUTAGES = (
     asyncpg.LockNotAvailableError,
 )
 
+# The time limit of the wait that the current task is in.
+_wait_limit: ContextVar[asyncio.Timeout | None] = ContextVar("wait_limit", default=None)
+
 
 async def _keep_state(connection: asyncpg.Connection) -> None:
     """asyncpg's default reset would cost a round trip and undo the settings."""
@@ -34,8 +38,9 @@ async def _keep_state(connection: asyncpg.Connection) -> None:
 
 class Pool:
     def __init__(self, size: int, connect: Callable[..., Awaitable[asyncpg.Connection]]) -> None:
+        self._connect = connect
         self._pool = asyncpg.create_pool(
-            min_size=0, max_size=size, max_queries=2**62, connect=connect, reset=_keep_state
+            min_size=0, max_size=size, max_queries=2**62, connect=self._fill_place, reset=_keep_state
         )
         self._waiting = 0
         # One idle connection stays checked out: a trip through asyncpg's pool is a tenth of a small read's time.
@@ -84,13 +89,22 @@ class Pool:
         if self._waiting >= MAX_WAITING:
             raise unavailable("Too many requests are waiting for the database.")
         self._waiting += 1
+        limit = asyncio.timeout(WAIT_SECONDS)
+        outside = _wait_limit.set(limit)
         try:
-            async with asyncio.timeout(WAIT_SECONDS):
+            async with limit:
                 return await acquire()
         except TimeoutError:
             raise unavailable("No database connection became free in time.") from None
         finally:
             self._waiting -= 1
+            _wait_limit.reset(outside)
+
+    async def _fill_place(self, *arguments: Any, **options: Any) -> asyncpg.Connection:
+        """The caller's wait for a place is over. Connecting has its own limit, which the URL may raise."""
+        if (limit := _wait_limit.get()) and not limit.expired():
+            limit.reschedule(None)
+        return await self._connect(*arguments, **options)
 
     def _take_spare(self) -> Any:
         spare, self._spare = self._spare, None

@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from runroster.db.engine import connections
-from support import databases, poolers
+from runroster.migrations import runner
+from runroster.postgres import backups
+from support import databases, poolers, relays
 from support.commands import Commands, until
 
 WRITE = """mutation($run: String!, $worker: String!) {
@@ -159,17 +161,72 @@ def test_a_tilde_that_names_no_user_is_part_of_the_files_name(runroster, tmp_pat
     assert list(tmp_path.iterdir()) == [tmp_path / "~old.dump"]
 
 
-def test_neither_a_backup_nor_a_restore_goes_through_pgbouncer(runroster, database_url, backup):
+def test_neither_a_backup_nor_a_restore_goes_through_a_transaction_pooler(runroster, database_url, backup):
     with poolers.running(database_url) as url:
         pooled = Commands(database_url=url)
         refusals = {
             pooled.failure("backup", backup.with_name("pooled")),
-            pooled.failure("restore", backup, "--replace"),
+            pooled.failure("restore", backup, "--replace", "--session-pooler"),
         }
     assert refusals == {
-        "Backups cannot go through a pooler. Set RUNROSTER_DATABASE_URL to PostgreSQL itself."
+        "Backups cannot go through a pooler in transaction mode. Set RUNROSTER_DATABASE_URL to PostgreSQL itself."
     }
     assert (list(backup.parent.iterdir()), token_names(runroster)) == ([backup], ["old", "new"])
+
+
+def test_backups_go_through_a_proxy_that_makes_up_backend_ids(database_url, backup):
+    with relays.running(database_url, makes_up_ids=True) as relay:
+        relayed = Commands(database_url=relay.url)
+        relayed.output("backup", backup.with_name("relayed"))
+        relayed.output("restore", backup, "--replace")
+        relayed.output("restore", backup.with_name("relayed"), "--replace")
+        assert token_names(relayed) == ["old", "new"]
+
+
+def test_backups_go_through_a_session_pooler_that_is_vouched_for(runroster, database_url, backup):
+    with poolers.running(database_url, pool_mode="session") as url:
+        pooled, file = Commands(database_url=url), backup.with_name("pooled")
+        assert "pass --session-pooler" in pooled.failure("backup", file)
+        pooled.output("backup", file, "--session-pooler")
+        runroster.output("restore", backup, "--replace")
+        pooled.output("restore", file, "--replace", "--session-pooler")
+        assert token_names(pooled) == ["old", "new"]
+
+
+def test_a_restore_keeps_every_owner_and_privilege(runroster, database_url, backup):
+    app, owner = f"\"app :'x' $$ \\ {uuid4().hex}\"", f"owner_{uuid4().hex}"
+    databases.execute_now(
+        database_url,
+        f"CREATE ROLE {app}; CREATE ROLE {owner}",
+        f"ALTER TABLE agent_org_turns OWNER TO {owner}; ALTER FUNCTION agent_org_refuse OWNER TO {owner}",
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {app}",
+        f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {app} WITH GRANT OPTION",
+        f"REVOKE ALL ON agent_org_tokens FROM {app}; GRANT SELECT (name, role) ON agent_org_tokens TO {app}",
+        f"REVOKE ALL ON FUNCTION agent_org_digest FROM PUBLIC; GRANT ALL ON FUNCTION agent_org_digest TO {app}",
+        "GRANT SELECT ON agent_org_version TO PUBLIC",
+        f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {app}",
+    )
+    privileges = """SELECT array_agg(line ORDER BY line) FROM (
+        SELECT concat_ws(' ', name, owner::regrole, unnest(acl)) FROM (
+            SELECT relname::text, relowner, relacl FROM pg_class
+            UNION ALL SELECT attrelid::regclass || '.' || attname, 0, attacl FROM pg_attribute
+            UNION ALL SELECT proname, proowner, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc
+        ) AS objects (name, owner, acl) WHERE name LIKE 'agent_org_%') AS lines (line)"""
+    before = sql(database_url, privileges)
+    runroster.output("restore", backup, "--replace")
+    assert (sql(database_url, privileges), token_names(runroster)) == (before, ["old"])
+
+
+def test_a_table_that_an_older_backup_lacks_keeps_its_privileges_too(database_url, backup, monkeypatch):
+    async def add_table(url):
+        await databases.execute(url, "CREATE TABLE agent_org_later (n int)")
+        return True
+
+    asyncio.run(add_table(database_url))
+    sql(database_url, "GRANT SELECT ON agent_org_later TO pg_monitor")
+    monkeypatch.setattr(runner, "migrate", add_table)
+    backups.restore(database_url, backup, replace=True)
+    assert sql(database_url, "SELECT has_table_privilege('pg_monitor', 'agent_org_later', 'SELECT')") is True
 
 
 def test_a_database_in_another_encoding_gets_no_restore(database_url, backup):

@@ -208,6 +208,25 @@ async def test_the_systems_authorities_are_trusted_when_no_others_are_named(tls,
     assert await ask(tls.url(query), TLS) is True
 
 
+@pytest.mark.parametrize("bundle", ["missing.crt", "stranger.crt"])
+async def test_a_folder_of_authorities_is_trusted_with_or_without_a_bundle(
+    tls, monkeypatch, tmp_path, bundle
+):
+    url = tls.url("sslmode=verify-full")
+    monkeypatch.setenv("SSL_CERT_FILE", f"{tls.folder}/{bundle}")
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    shutil.copy(tls.folder / "server.crt", tmp_path)
+    (tmp_path / "0000dead.0").symlink_to("uninstalled.crt")
+    # OpenSSL trusts a file in the folder only once a link with a hash for its name leads to it.
+    message = (await refusal(url))[1]
+    assert ("has no root certificates" if bundle == "missing.crt" else "is not trusted") in message
+    (tmp_path / "1234abcd.0").symlink_to("server.crt")
+    assert await ask(url, TLS) is True
+    with connections.for_programs(url) as (database, environment):
+        command = [programs.locate() / "psql", "-XAtc", TLS, database]
+        assert subprocess.check_output(command, env=environment, text=True) == "t\n"
+
+
 async def test_only_verify_full_checks_the_host_name(tls):
     roots = f"sslrootcert={tls.folder}/server.crt"
     assert await ask(tls.url(f"sslmode=verify-ca&{roots}", host="127.0.0.1"), TLS) is True
@@ -273,10 +292,10 @@ async def test_a_server_that_never_answers_is_given_up_on():
 def test_postgresqls_programs_get_the_same_tls_and_the_password_only_in_their_environment(tls):
     def psql(roots):
         url = tls.url(f"sslmode=verify-full&sslrootcert={tls.folder}/{roots}.crt&pgbouncer=true")
-        database, environment = connections.for_programs(url)
-        assert ("password" in database, environment["PGPASSWORD"]) == (False, PASSWORD)
-        command = [programs.locate() / "psql", "-XAtc", TLS, database]
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
+        with connections.for_programs(url) as (database, environment):
+            assert ("password" in database, environment["PGPASSWORD"]) == (False, PASSWORD)
+            command = [programs.locate() / "psql", "-XAtc", TLS, database]
+            return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     assert psql("server").stdout == "t\n"
     assert "certificate verify failed" in psql("stranger").stderr
