@@ -10,12 +10,30 @@ from ..migrations import runner
 from ..postgres import cluster
 
 
+def _named_url() -> str:
+    return os.environ.get("RUNROSTER_DATABASE_URL", "").strip()
+
+
+def _data_dir() -> Path:
+    return Path(os.environ.get("RUNROSTER_DATA_DIR") or cluster.default_data_dir())
+
+
 @contextmanager
 def unmigrated_url() -> Iterator[str]:
-    if url := os.environ.get("RUNROSTER_DATABASE_URL", "").strip():
+    if url := _named_url():
         yield url
         return
-    with cluster.running(Path(os.environ.get("RUNROSTER_DATA_DIR") or cluster.default_data_dir())) as url:
+    with cluster.running(_data_dir()) as url:
+        yield url
+
+
+@contextmanager
+def existing_url() -> Iterator[str | None]:
+    """Like `unmigrated_url`, but None where that would have to create the private PostgreSQL."""
+    if not _named_url() and cluster.is_absent(_data_dir()):
+        yield None
+        return
+    with unmigrated_url() as url:
         yield url
 
 

@@ -30,12 +30,12 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
 
     from ..importer import importer
     from . import legacy_reports
-    from .environment import database_url, unmigrated_url
+    from .environment import database_url, existing_url
 
     with (
         legacy_reports.progress_bar() as progress,
         importer.read(Path(os.path.expanduser(file)), keep_live) as job,
-        unmigrated_url() if dry_run else database_url() as url,
+        existing_url() if dry_run else database_url() as url,
     ):
         report = asyncio.run(job.run(url, dry_run, progress))
     (legacy_reports.print_json if as_json else legacy_reports.print_tables)(report)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import asyncpg
 
-from ..db.engine import connections
+from ..db.engine import connections, outages
 from ..db.enums import LIVE_STATUSES
 from ..db.errors import Code, Refusal
 from . import cells, conversations, findings, orphans, plans, rows, runs, source
@@ -68,12 +68,16 @@ class Import:
         self._totals = totals
         self._keep_live = keep_live
 
-    async def run(self, url: str, dry_run: bool = False, progress: Progress = lambda *_: None) -> Report:
+    async def run(
+        self, url: str | None, dry_run: bool = False, progress: Progress = lambda *_: None
+    ) -> Report:
+        """Without a URL this is a dry run for a database that is yet to be made."""
         report, outside = Report(), dict(self._totals)
         done, total = 0, self._units.count_sessions()
-        connection = await connections.connect(url, statement_cache_size=0)
+        connection = None if url is None else await connections.connect(url, statement_cache_size=0)
         try:
-            store = Store(connection, dry_run, is_blank=dry_run and not await has_tables(connection))
+            is_blank = connection is None or (dry_run and not await has_tables(connection))
+            store = Store(None if is_blank else connection, dry_run)
             for batch in _batches(self._units):
                 await self._load(store, batch, report)
                 for table in (table for unit in batch for row in unit.all_rows() for table in row.tables):
@@ -82,13 +86,15 @@ class Import:
                 progress(done, total)
             await store.analyze()
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            cause = (
-                str(error).partition("\n")[0].rstrip(".") if not connection.is_closed() else "connection lost"
-            )
+            is_lost = connection is not None and connection.is_closed()
+            cause = "connection lost" if is_lost else str(error).partition("\n")[0].rstrip(".")
+            if outages.is_full_disk(error):
+                cause = "its disk is full"
             message = f"The database stopped the import ({cause}). What arrived is whole; import again for the rest."
             raise Refusal(Code.UNAVAILABLE, message) from error
         finally:
-            connection.terminate()
+            if connection is not None:
+                connection.terminate()
         self._count_outsiders(report, outside)
         return report
 

@@ -113,21 +113,23 @@ async def has_tables(connection: asyncpg.Connection) -> bool:
 
 
 class Store:
-    def __init__(self, connection: asyncpg.Connection, dry_run: bool, is_blank: bool) -> None:
-        """A blank database has no tables yet, and so holds nothing."""
+    def __init__(self, connection: asyncpg.Connection | None, dry_run: bool) -> None:
+        """A dry run needs no connection to a database that has no tables yet, and so holds nothing."""
         self._connection = connection
         self._dry_run = dry_run
-        self._is_blank = is_blank
         self._written: set[str] = set()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
+        if self._connection is None:
+            yield
+            return
         async with self._connection.transaction(isolation="read_committed", readonly=self._dry_run):
             await self._connection.execute(PREPARE)
             yield
 
     async def _fetch(self, call: Call[T]) -> list[T]:
-        return [] if self._is_blank else await self._connection.fetch(*call.bound())
+        return [] if self._connection is None else await self._connection.fetch(*call.bound())
 
     async def survey(self, units: list[Unit]) -> Known:
         fingerprints = await self._fetch(_fingerprints(_roots(units)))
@@ -140,7 +142,9 @@ class Store:
         )
 
     async def write(self, plans: list[Plan]) -> None:
-        for table in () if self._dry_run else TABLES:
+        if self._connection is None or self._dry_run:
+            return
+        for table in TABLES:
             if writers := [plan for plan in plans if table in plan.columns]:
                 await self._connection.copy_records_to_table(
                     table.name,
@@ -171,7 +175,7 @@ class Store:
         new = [finding for key, finding in found.items() if finding != still_open.get(key)]
         if settled and not self._dry_run:
             await self._fetch(anomalies.resolve(settled))
-        if new and not self._dry_run:
+        if new and self._connection and not self._dry_run:
             bound = [anomalies.record(*finding).bound() for finding in new]
             await self._connection.executemany(bound[0][0], [arguments for _, *arguments in bound])
             self._written.add(tables.anomalies.name)
@@ -180,5 +184,5 @@ class Store:
         )
 
     async def analyze(self) -> None:
-        if self._written:
+        if self._connection and self._written:
             await self._connection.execute(f"ANALYZE {', '.join(sorted(self._written))}")

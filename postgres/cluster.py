@@ -17,7 +17,7 @@ import platformdirs
 from ..db.errors import Code, Refusal
 from . import locks, programs
 from .account import is_root
-from .home import USER, Home
+from .home import USER, Home, folder_in
 
 # Long enough to replay a full write-ahead log after a crash.
 _START_SECONDS = 300
@@ -38,7 +38,22 @@ log_checkpoints = off
 
 
 def default_data_dir() -> Path:
-    return Path("/var/lib/runroster") if is_root() else platformdirs.user_data_path("runroster")
+    try:
+        return Path("/var/lib/runroster") if is_root() else platformdirs.user_data_path("runroster")
+    except RuntimeError as error:
+        message = (
+            "This user has no home folder for a database. Set RUNROSTER_DATABASE_URL or RUNROSTER_DATA_DIR."
+        )
+        raise Refusal(Code.INVALID_INPUT, message) from error
+
+
+def is_absent(data_dir: Path) -> bool:
+    """Whether no cluster was made there yet. A folder that cannot be looked into may hold one."""
+    try:
+        (folder_in(data_dir) / "data").lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 @contextmanager
@@ -143,8 +158,10 @@ def _stop_orphan(home: Home) -> None:
 
 def _wait_until_ready(home: Home) -> None:
     deadline = time.monotonic() + _START_SECONDS
+    earlier_failure = home.last_failed_start()
     while not home.is_ready():
-        if _is_free(home, "keeper.lock") or time.monotonic() > deadline:
+        has_failed = _is_free(home, "keeper.lock") or home.last_failed_start() != earlier_failure
+        if has_failed or time.monotonic() > deadline:
             raise _failure(
                 home, f"did not start (see {home.log.name} there)", home.log.read_text(errors="replace")
             )
@@ -153,6 +170,10 @@ def _wait_until_ready(home: Home) -> None:
 
 def _failure(home: Home, what: str, output: str) -> Refusal:
     output = re.sub(r"/proc/self/fd/\d+/", "", output)
-    causes = re.findall(r"(?:FATAL|PANIC|error):\s+(.+)", output) or output.splitlines()[-1:]
-    cause = "; ".join(dict.fromkeys(causes[-2:])).rstrip(".") or "it gave no reason"
+    # Clients that come too early are turned away with "the database system is", which is never the cause.
+    errors = re.findall(r"(?:FATAL|PANIC|error):\s+(?!\s|the database system is)(.+)", output)
+    causes = errors[-2:] or output.splitlines()[-1:]
+    cause = "; ".join(dict.fromkeys(causes)).rstrip(".") or "it gave no reason"
+    if home.disk_is_full():
+        cause = "its disk is full. Free some space"
     return Refusal(Code.UNAVAILABLE, f"The private PostgreSQL in {home.path} {what}: {cause}.")

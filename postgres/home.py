@@ -1,6 +1,7 @@
 """The private cluster's folder: its data, socket, log and locks."""
 
 import os
+import re
 import shutil
 import socket
 import stat
@@ -22,6 +23,13 @@ _SOCKET_FILE = f".s.PGSQL.{PORT}"
 # sun_path holds 104 bytes on macOS and 108 on Linux.
 _LONGEST_SOCKET_PATH = 100
 
+# With less than this, PostgreSQL may be unable even to log why it stops.
+_LEAST_FREE_BYTES = 1024 * 1024
+
+
+def folder_in(data_dir: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(data_dir)), "postgres")
+
 
 class Home:
     def __init__(self, path: Path) -> None:
@@ -33,7 +41,7 @@ class Home:
 
     @classmethod
     def create(cls, data_dir: Path) -> Self:
-        path = Path(os.path.realpath(os.path.expanduser(data_dir)), "postgres")
+        path = folder_in(data_dir)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
         if (names := os.listdir(path)) and "users.lock" not in names:
@@ -71,7 +79,28 @@ class Home:
 
     def major(self) -> int | None:
         """The version of PostgreSQL that made the data, if there is any."""
-        return int((self.data / "PG_VERSION").read_text()) if self.data.exists() else None
+        if not self.data.exists():
+            return None
+        file = self.data / "PG_VERSION"
+        if major := _version_in(file):
+            return major
+        # Each database has a copy, and the first is the template that every cluster starts with.
+        copy = _version_in(self.data / "base/1/PG_VERSION")
+        mend = f"If nothing else was lost, write {copy} into it. Otherwise restore" if copy else "Restore"
+        message = f"{file} is missing, empty or damaged. {mend} a backup into another RUNROSTER_DATA_DIR."
+        raise Refusal(Code.INVALID_INPUT, message)
+
+    def disk_is_full(self) -> bool:
+        return shutil.disk_usage(self.path).free < _LEAST_FREE_BYTES
+
+    def note_failed_start(self) -> None:
+        """Tell those who wait for the server. A file's time can be set even when its disk is full."""
+        with suppress(OSError):
+            os.utime(self.path / "keeper.lock", follow_symlinks=False)
+
+    def last_failed_start(self) -> int:
+        """A number that changes with each `note_failed_start`."""
+        return (self.path / "keeper.lock").stat().st_mtime_ns
 
     def url(self) -> str:
         folder = quote(str(self.socket.resolve()), safe="")
@@ -114,9 +143,13 @@ class Home:
         does pass over its own parent's id, and still checks that nothing uses the old shared memory.
         """
         with suppress(FileNotFoundError):
-            _, _, rest = (self.data / "postmaster.pid").read_bytes().partition(b"\n")
-            # Otherwise someone started that server by hand.
-            if SERVER_SOCKET_FOLDER.encode() in rest.splitlines():
+            server_id, _, rest = (self.data / "postmaster.pid").read_bytes().partition(b"\n")
+            if not server_id:
+                # A full disk or a power cut left it empty, and PostgreSQL never starts beside such a file.
+                (self.data / "postmaster.pid").unlink()
+                (self.socket / f"{_SOCKET_FILE}.lock").unlink()
+            # Without this line, someone started that server by hand.
+            elif SERVER_SOCKET_FOLDER.encode() in rest.splitlines():
                 with self.open("data/postmaster.pid") as file:
                     file.truncate(0)
                     file.write(b"%d\n%s" % (os.getpid(), rest))
@@ -131,6 +164,13 @@ class Home:
             return False
         status = self.socket.stat()
         return status.st_uid == self.account.uid and stat.S_IMODE(status.st_mode) == 0o700
+
+
+def _version_in(file: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        if match := re.fullmatch(rb"\s*([1-9][0-9]{0,3})\s*", file.read_bytes()):
+            return int(match[1])
+    return None
 
 
 def _can_hold_socket(folder: Path) -> bool:

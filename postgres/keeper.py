@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from . import locks
 from .home import PORT, SERVER_SOCKET_FOLDER, Home
 
 _POLL_SECONDS = 0.2
+# A start can fail for a moment, while the children of a killed server are still leaving.
+_PATIENCE_SECONDS = 3
 # On the command line, where no configuration file overrides them.
 _SETTINGS = (
     "listen_addresses=",
     f"unix_socket_directories={SERVER_SOCKET_FOLDER}",
     f"port={PORT}",
     "fsync=on",
+    # The keeper restarts it. On a full disk PostgreSQL's own restarts would go on for ever, and unseen.
+    "restart_after_crash=off",
 )
 
 
@@ -36,12 +41,23 @@ def keep(home: Home, programs: Path) -> None:
     threading.Thread(target=wait_for_users, daemon=True).start()
     # A server that never came up would fail again, and its first user is waiting to hear why.
     if _serve(home, programs, unused):
-        while not unused.wait(_POLL_SECONDS):
-            _serve(home, programs, unused)
+        _serve_again_until_unused(home, programs, unused)
     home.remove_socket_folder()
     # A newcomer who is waiting for `users.lock` must find no keeper once it has it.
     os.close(0)
     users.close()
+
+
+def _serve_again_until_unused(home: Home, programs: Path, unused: threading.Event) -> None:
+    """Never gives up, since the cause may be mended, but tells those who wait once the failures last."""
+    stopped_at, is_failing = time.monotonic(), False
+    while not unused.wait(1 if is_failing else _POLL_SECONDS):
+        # On a full disk even the preparations fail.
+        with suppress(OSError):
+            if _serve(home, programs, unused):
+                stopped_at = time.monotonic()
+        if is_failing := time.monotonic() - stopped_at > _PATIENCE_SECONDS:
+            home.note_failed_start()
 
 
 def _serve(home: Home, programs: Path, unused: threading.Event) -> bool:

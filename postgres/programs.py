@@ -88,9 +88,13 @@ def _suits(found: int, wanted: int | None) -> bool:
 
 def _cache() -> Path:
     # Root's home is closed to the account that runs the programs.
-    return (
-        platformdirs.site_cache_path("runroster") if is_root() else platformdirs.user_cache_path("runroster")
-    )
+    if is_root():
+        return platformdirs.site_cache_path("runroster")
+    try:
+        return platformdirs.user_cache_path("runroster")
+    except RuntimeError as error:
+        message = "PostgreSQL's programs are missing, and this user has no home folder for them. Set XDG_CACHE_HOME."
+        raise Refusal(Code.INVALID_INPUT, message) from error
 
 
 def _install(major: int) -> Path:

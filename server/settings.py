@@ -17,6 +17,14 @@ _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://(\[[0-9a-f:]+\]|[a-z0-9._-]+)(:\d{1,5
 _DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
+def _default_graphiql_dir() -> Path:
+    try:
+        return platformdirs.user_data_path("runroster-graphiql")
+    except RuntimeError:
+        # This user has no home folder, as in a container with a random user id.
+        return platformdirs.site_data_path("runroster-graphiql")
+
+
 @dataclass(frozen=True)
 class Settings:
     database_url: str = field(repr=False)
@@ -27,7 +35,7 @@ class Settings:
     max_socket_operations: int = 100
     drain_seconds: int = 0
     log_level: str = "info"
-    graphiql_dir: Path = field(default_factory=partial(platformdirs.user_data_path, "runroster-graphiql"))
+    graphiql_dir: Path = field(default_factory=_default_graphiql_dir)
 
     @classmethod
     def from_environment(cls, database_url: str | None = None) -> Self:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import shutil
 import subprocess
 import tarfile
@@ -60,10 +61,9 @@ ASSETS = (
 
 
 def are_in(folder: Path) -> bool:
-    try:
-        return all((folder / asset.name).is_file() for asset in ASSETS)
-    except PermissionError:
-        return False
+    """The folder is optional, so whatever keeps this user from its files only means that they are not there."""
+    files = [folder / asset.name for asset in ASSETS]
+    return all(os.path.isfile(file) and os.access(file, os.R_OK) for file in files)
 
 
 def fetch(folder: Path) -> None:

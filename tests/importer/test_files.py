@@ -219,6 +219,17 @@ async def test_a_dry_run_leaves_an_empty_database_empty(legacy, empty_database_u
     assert finish(runroster.start("import", legacy.path)) == (3, report, "")
 
 
+def test_a_dry_run_creates_no_private_database_but_reads_one_that_exists(legacy, tmp_path):
+    runroster = Commands(data_dir=tmp_path / "private")
+    legacy.team("root", "r1", w="writer")
+    legacy.session("orphan", "gone", "writer")
+    status, report, _ = finish(runroster.start("import", legacy.save(), "--dry-run"))
+    assert (status, (tmp_path / "private").exists()) == (3, False)
+    assert finish(runroster.start("import", legacy.path)) == (3, report, "")
+    _, second_report, _ = finish(runroster.start("import", legacy.path, "--dry-run"))
+    assert report != second_report == finish(runroster.start("import", legacy.path))[1]
+
+
 async def test_a_dry_run_refuses_a_database_at_another_revision(
     legacy, runroster, sql, database_url, monkeypatch
 ):

@@ -223,3 +223,26 @@ def test_a_data_folder_stays_with_its_major_version(tmp_path, monkeypatch):
     (tmp_path / "postgres/users.lock").touch()
     (tmp_path / "postgres/data/PG_VERSION").write_text("99\n")
     assert "version 99, which this data folder needs" in refusal(tmp_path).message
+
+
+@pytest.mark.parametrize("content", [b"", b"\0\0\0", b"\xff", None])
+def test_a_damaged_version_file_is_named_with_what_mends_it(data_dir, content):
+    file = data_dir / "postgres/data/PG_VERSION"
+    whole = file.read_text()
+    file.unlink()
+    try:
+        if content is not None:
+            file.write_bytes(content)
+        assert refusal(data_dir).message.startswith(
+            f"{file} is missing, empty or damaged. If nothing else was lost, write {whole.strip()} into it."
+        )
+    finally:
+        file.write_text(whole)
+    with cluster.running(data_dir) as url:
+        assert ask(url, "SELECT word FROM kept") == ["é"]
+
+
+def test_an_empty_pid_file_does_not_keep_the_server_from_starting(data_dir):
+    (data_dir / "postgres/data/postmaster.pid").touch()
+    with cluster.running(data_dir) as url:
+        assert ask(url, "SELECT word FROM kept") == ["é"]
