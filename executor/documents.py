@@ -25,10 +25,11 @@ from .limits import Limits
 
 # Memory kept for a token and the nodes made of it, measured with tracemalloc and rounded up.
 _TOKEN_BYTES = 480
-# Selection sets within each other, those of fragments included. Walking them takes recursion.
-_MOST_NESTING = 100
-_MOST_COMPARISONS = 50_000
-# graphql-core reports its own limits as ordinary errors, which only their words tell apart.
+# How deep selection sets may nest, fragments included. This keeps the code that walks them within Python's stack.
+_MAX_NESTING = 100
+_MAX_COMPARISONS = 50_000
+# graphql-core gives a document over its limits the same error classes as an invalid one, so only the message tells
+# LIMIT_EXCEEDED from INVALID_INPUT. tests/executor/test_limits.py fails if a new version words one differently.
 _LIMIT_WORDS = ("Parsing aborted", "Maximum introspection depth")
 
 
@@ -36,7 +37,7 @@ class Document(NamedTuple):
     operations: list[OperationDefinitionNode]
     fragments: dict[str, FragmentDefinitionNode]
     switches: tuple[str, ...]
-    """The variables that directives read."""
+    """The names of the variables that @skip and @include read."""
     size: int
     """Bytes of memory kept."""
 
@@ -46,7 +47,7 @@ class _BoundedOverlapRule(OverlappingFieldsCanBeMergedRule):
 
     def __init__(self, context: ValidationContext) -> None:
         super().__init__(context)
-        self.rule_context.remaining_complexity_budget = _MOST_COMPARISONS
+        self.rule_context.remaining_complexity_budget = _MAX_COMPARISONS
 
 
 _RULES = [
@@ -65,17 +66,17 @@ def read(schema: GraphQLSchema, text: str, limits: Limits) -> Document:
     }
     if len(operations) > limits.operations:
         raise errors.over_limit(f"The document has more than {limits.operations} operations.")
-    survey = _Survey(fragments, limits)
+    measurer = _Measurer(fragments, limits)
     for node in tree.definitions:
         if isinstance(node, OperationDefinitionNode | FragmentDefinitionNode):
-            survey.measure(node.selection_set, 0)
-    # An error that names several nodes searches the text for their lines, without the source's index.
-    most_errors = 20 if len(text) < 50_000 else 1
-    rules = [NoFragmentCyclesRule] if survey.has_cycle else _RULES
-    if problems := validate(schema, tree, rules, most_errors, allow_empty_selection_sets=False):
-        raise errors.RequestError(map(_classify, problems))
+            measurer.measure(node.selection_set, 0)
+    # For an error about several nodes, graphql-core scans the whole text for each one's line, so a long text gets few.
+    max_errors = 20 if len(text) < 50_000 else 1
+    rules = [NoFragmentCyclesRule] if measurer.has_cycle else _RULES
+    if problems := validate(schema, tree, rules, max_errors, allow_empty_selection_sets=False):
+        raise errors.RequestError(map(_mark_if_limit, problems))
     size = _TOKEN_BYTES * _unlink_tokens(tree) + sources.size(text)
-    return Document(operations, fragments, tuple(survey.switches), size)
+    return Document(operations, fragments, tuple(measurer.switches), size)
 
 
 def _parse(text: str, limits: Limits) -> DocumentNode:
@@ -86,12 +87,10 @@ def _parse(text: str, limits: Limits) -> DocumentNode:
     try:
         return parse(sources.IndexedSource(text), max_tokens=limits.tokens)
     except GraphQLError as error:
-        raise errors.RequestError([_classify(error)]) from None
-    except RecursionError:
-        raise errors.over_limit("The document is nested too deeply.") from None
+        raise errors.RequestError([_mark_if_limit(error)]) from None
 
 
-def _classify(error: GraphQLError) -> GraphQLError:
+def _mark_if_limit(error: GraphQLError) -> GraphQLError:
     if error.message == "Validation aborted.":
         return errors.LimitExceeded(
             "The document is too complex to validate. Repeat fewer fields and fragments."
@@ -121,7 +120,7 @@ class _Extent(NamedTuple):
     selections: int
 
 
-class _Survey:
+class _Measurer:
     """Measures a document as if its fragments were written out, but visits each node once."""
 
     def __init__(self, fragments: dict[str, FragmentDefinitionNode], limits: Limits) -> None:
@@ -164,10 +163,8 @@ class _Survey:
         limits = self._limits
         if extent.depth > limits.depth:
             raise errors.over_limit(f"The document is more than {limits.depth} fields deep.")
-        if extent.nesting > _MOST_NESTING:
-            raise errors.over_limit(
-                f"The document nests fields and fragments more than {_MOST_NESTING} deep."
-            )
+        if extent.nesting > _MAX_NESTING:
+            raise errors.over_limit(f"The document nests fields and fragments more than {_MAX_NESTING} deep.")
         if extent.selections > limits.tokens:
             raise errors.over_limit(
                 f"With its fragments written out, the document has more than {limits.tokens:,} selections."

@@ -19,7 +19,7 @@ from ..db.cleanup import purge
 from ..db.control import recovery
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
-from . import failures, logs, metrics, watchdog
+from . import failures, metrics, watchdog
 from .access import Access
 from .api import Api
 from .graphiql import pages
@@ -61,12 +61,12 @@ class App(Starlette):
                 leases=partial(recovery.fail_lapsed, database),
                 purge=partial(purge.step, database),
                 revocations=self.sockets.close_revoked,
-                gauges=self._sample,
+                gauges=self._sample_gauges,
             ):
                 yield
 
     def build_middleware_stack(self) -> ASGIApp:
-        """Sends /graphql past Starlette's router and error middleware: it handles its own errors."""
+        """Sends /graphql past Starlette's router and error middleware, which add a fifth to `ownerRun`'s CPU time."""
         routed = super().build_middleware_stack()
 
         def dispatch(scope: Scope, receive: Receive, send: Send) -> Any:
@@ -89,42 +89,33 @@ class App(Starlette):
 
     async def _readiness(self, _: Request) -> Response:
         if self.draining:
-            return _refused(503, Refusal(Code.UNAVAILABLE, "The server is stopping."))
+            return failures.response(503, Code.UNAVAILABLE, "The server is stopping.")
         try:
             async with asyncio.timeout(READY_SECONDS):
                 await self.state.database.check_writable()
         except Refusal as refusal:
-            return _refused(503, refusal)
+            return failures.response(503, refusal.code, refusal.message)
         except TimeoutError:
-            return _refused(503, Refusal(Code.UNAVAILABLE, "The database is not answering."))
+            return failures.response(503, Code.UNAVAILABLE, "The database is not answering.")
         return JSONResponse({"status": "ready"})
 
     async def _metrics(self, _: Request) -> Response:
-        await self._sample()
+        await self._sample_gauges()
         return Response(metrics.render(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    async def _sample(self) -> bool:
-        """Gauges are sampled, which costs a request nothing and reaches workers that are not scraped."""
+    async def _sample_gauges(self) -> bool:
+        """Sets the gauges. The watchdog calls it too, because a scrape reaches only one of the workers."""
         opened, in_use, waiting = self.state.database.usage()
         metrics.pool_open.set(opened)
         metrics.pool_in_use.set(in_use)
         metrics.pool_waiting.set(waiting)
         metrics.requests.set(self.endpoint.in_flight)
         metrics.sockets.set(len(self.sockets.open))
-        metrics.socket_operations.set(sum(len(transport.operations) for transport in self.sockets.open))
+        metrics.socket_operations.set(sum(len(socket.operations) for socket in self.sockets.open))
         return False
-
-
-def create_app(settings: Settings) -> App:
-    return App(settings)
-
-
-def _refused(status: int, refusal: Refusal, headers: Any = None) -> Response:
-    return JSONResponse({"errors": failures.of_request(refusal, logs.request_id())}, status, headers)
 
 
 async def _no_route(_: Request, error: Any) -> Response:
     code = Code.NOT_FOUND if error.status_code == 404 else Code.INVALID_INPUT
-    return _refused(
-        error.status_code, Refusal(code, f"{error.detail}. The API is at /graphql."), error.headers
-    )
+    message = f"{error.detail}. The API is at /graphql."
+    return failures.response(error.status_code, code, message, error.headers)

@@ -1,14 +1,15 @@
 """The one place where an exception becomes the `errors` of an answer."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphql import FieldNode, GraphQLError
+from starlette.responses import Response
 
 from ..db.errors import Code, Refusal
 from ..executor import RequestError
-from ..resolvers import limits
+from ..resolvers import json, limits
 from . import logs, metrics
 
 MAX_ERRORS = 100
@@ -17,11 +18,28 @@ MAX_MESSAGE_CHARACTERS = 2000
 Error = dict[str, Any]
 
 
+class HttpRefusal(Refusal):
+    """A refusal whose HTTP status does not follow from its code."""
+
+    def __init__(self, status: int, code: Code, message: str, allow: str | None = None) -> None:
+        super().__init__(code, message)
+        self.status, self.allow = status, allow
+
+
+def body(error: Exception, request_id: str) -> bytes:
+    """The HTTP body of a request that failed as a whole."""
+    return json.encode({"errors": of_request(error, request_id)})
+
+
+def response(status: int, code: Code, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(body(Refusal(code, message), logs.request_id()), status, headers, "application/json")
+
+
 def of_request(error: Exception, request_id: str) -> list[Error]:
     """The errors of a request that produced no data."""
     if isinstance(error, RequestError):
-        shown = [_coded(each, Code.INVALID_INPUT) for each in error.errors[:MAX_ERRORS]]
-        return _report(shown, len(error.errors), request_id)
+        shown = [_with_code(each) for each in error.errors[:MAX_ERRORS]]
+        return _count_and_log(shown, len(error.errors), request_id)
     if not isinstance(error, GraphQLError):
         error = GraphQLError(error.message if isinstance(error, Refusal) else "", original_error=error)
     return of_fields([error], request_id)
@@ -33,25 +51,25 @@ def of_fields(errors: Sequence[GraphQLError], request_id: str) -> list[Error]:
     for error in errors[:MAX_ERRORS]:
         cause = _cause(error)
         if _is_for_the_caller(cause):
-            shown.append(_coded(error, Code.INVALID_INPUT))
+            shown.append(_with_code(error))
         else:
             faults[type(cause)] = cause
             shown.append(_masked(error, request_id))
     for fault in faults.values():
         logs.write(logging.ERROR, "Unexpected error", fault, requestId=request_id)
-    return _report(shown, len(errors), request_id)
+    return _count_and_log(shown, len(errors), request_id)
 
 
 def codes(errors: Sequence[Error]) -> set[str]:
     return {error["extensions"]["code"] for error in errors}
 
 
-def out_of_time() -> Refusal:
-    return Refusal(
-        Code.LIMIT_EXCEEDED,
+def out_of_time(body_read: bool = True) -> HttpRefusal:
+    message = (
         f"The request took more than {limits.REQUEST_SECONDS} s and was stopped. Ask for less. "
-        "A mutation in it may have been applied, and is safe to send again.",
+        "A mutation in it may have been applied, and is safe to send again."
     )
+    return HttpRefusal(504 if body_read else 408, Code.LIMIT_EXCEEDED, message)
 
 
 def _cause(error: Exception) -> Exception:
@@ -68,9 +86,9 @@ def _is_for_the_caller(cause: Exception) -> bool:
     return blames_an_argument or "code" in (cause.extensions or {})
 
 
-def _coded(error: GraphQLError, default: Code) -> Error:
+def _with_code(error: GraphQLError) -> Error:
     extensions = getattr(_cause(error), "extensions", None) or {}
-    return {**error.formatted, "extensions": {"code": default.value, **extensions}}
+    return {**error.formatted, "extensions": {"code": Code.INVALID_INPUT.value, **extensions}}
 
 
 def _masked(error: GraphQLError, request_id: str) -> Error:
@@ -81,7 +99,7 @@ def _masked(error: GraphQLError, request_id: str) -> Error:
     }
 
 
-def _report(shown: list[Error], total: int, request_id: str) -> list[Error]:
+def _count_and_log(shown: list[Error], total: int, request_id: str) -> list[Error]:
     if total > len(shown):
         shown[-1]["extensions"]["omittedErrors"] = total - len(shown)
     found = sorted(codes(shown) & metrics.errors.keys())

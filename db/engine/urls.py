@@ -7,13 +7,14 @@ from ..errors import Code, Refusal
 
 SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 
-# The password ends at the last "@", so one that holds "@", ":" or "#" needs no encoding.
+# The password ends at the last "@", so one that holds "@", ":", "#" or "[" needs no encoding. urlsplit and
+# SQLAlchemy's make_url each misread some of those, and neither splits a list of hosts: see test_urls.py.
 _URL = re.compile(
     r"(?i:postgres(?:ql)?(?:\+\w+)?)://(?:(?P<user>[^:/?]*)(?::(?P<password>[^/?]*))?@)?"
     r"(?P<hosts>[^/?@]*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>.*))?"
 )
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:\[\]]*))(?::(?P<port>[0-9]*))?")
-_ENCODE = "Percent-encode any /, ? or % in the password, and any @ in the database's name"
+_ENCODING_ADVICE = "Percent-encode any /, ? or % in the password, and any @ in the database's name"
 
 _KEYWORDS = {
     *("host", "port", "user", "password", "dbname", "passfile", "service", "target_session_attrs"),
@@ -21,19 +22,14 @@ _KEYWORDS = {
     *("ssl_min_protocol_version", "ssl_max_protocol_version", "channel_binding", "krbsrvname", "gsslib"),
     *("connect_timeout", "application_name", "options"),
 }
-# Hints to other drivers and their pools. None bears on security or on which data is seen.
-_HINTS = {
+# These are meant for other drivers and their pools. None bears on security or on which data is seen.
+_IGNORED_NAMES = {
     *("pgbouncer", "supa", "connection_limit", "pool_timeout", "socket_timeout", "uselibpqcompat"),
-    *(
-        "statement_cache_size",
-        "prepared_statement_cache_size",
-        "client_encoding",
-        "fallback_application_name",
-    ),
+    *("statement_cache_size", "prepared_statement_cache_size", "client_encoding"),
     *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout"),
-    *("sslsni", "sslcompression"),
+    *("sslsni", "sslcompression", "fallback_application_name"),
 }
-_DEFAULTS = {("schema", "public"), ("gssencmode", "disable"), ("gssencmode", "prefer")}
+_IGNORED_SETTINGS = {("schema", "public"), ("gssencmode", "disable"), ("gssencmode", "prefer")}
 _SSL_FLAGS = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 _CHOICES = {"sslmode": SSL_MODES, "channel_binding": ("disable", "prefer", "require")}
 
@@ -45,7 +41,7 @@ def parse(url: str) -> dict[str, str]:
         raise malformed("It must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
     match = _URL.fullmatch(text)
     if not match:
-        raise malformed(_ENCODE)
+        raise malformed(_ENCODING_ADVICE)
     keywords = {name: unquote(match[name] or "") for name in ("user", "password", "dbname")}
     keywords |= _hosts(match["hosts"]) | _parameters(match["query"] or "")
     keywords = {name: value for name, value in keywords.items() if value}
@@ -62,7 +58,7 @@ def _hosts(text: str) -> dict[str, str]:
     for item in text.split(","):
         match = _HOST.fullmatch(item)
         if not match:
-            raise malformed(f"Its port must be a number. {_ENCODE}")
+            raise malformed(f"Its port must be a number. {_ENCODING_ADVICE}")
         hosts.append(unquote(match["ipv6"] or match["name"]))
         ports.append(match["port"])
     return {"host": ",".join(hosts), "port": ",".join(port or "5432" for port in ports) if any(ports) else ""}
@@ -73,8 +69,8 @@ def _parameters(query: str) -> dict[str, str]:
     for pair in filter(None, query.split("&")):
         name, equals, value = map(unquote, pair.partition("="))
         if not equals or not name.isidentifier():
-            raise malformed(f"Its parameters must look like ?name=value&name=value. {_ENCODE}")
-        if name in _HINTS or (name, value) in _DEFAULTS:
+            raise malformed(f"Its parameters must look like ?name=value&name=value. {_ENCODING_ADVICE}")
+        if name in _IGNORED_NAMES or (name, value) in _IGNORED_SETTINGS:
             continue
         if name == "ssl":
             name, value = "sslmode", _SSL_FLAGS.get(value.lower(), value)

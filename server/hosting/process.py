@@ -14,14 +14,14 @@ import uvloop
 
 from ...resolvers import limits
 from .. import logs
-from ..app import App, create_app
+from ..app import App
 from ..http.protocol import BoundedProtocol
 from ..settings import Settings
 from ..websocket.protocol import GuardedSocketProtocol
 
 
 def serve(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    server = Server(create_app(settings), on_ready)
+    server = Server(App(settings), on_ready)
     with uvicorn.Server.capture_signals(server):
         uvloop.run(server.serve([listener]))
 
@@ -33,13 +33,13 @@ class Server(uvicorn.Server):
         self._on_ready = on_ready
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        # Opened here, a failure reaches the caller as itself and not as a logged traceback.
+        # uvicorn's lifespan would log a failure to open the database and exit. This way the caller gets the error.
         async with self._app.opened():
             await super().serve(sockets)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        # The schema and the modules are never garbage, and requests free theirs by reference counting.
+        # The garbage collector has little to find: what exists now stays, and requests leave few cycles behind.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
         if not self.should_exit:
@@ -56,7 +56,7 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def capture_signals(self) -> AbstractContextManager[None]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """They are captured around the whole run, so that one during start-up or clean-up is as gentle."""
+        """Does nothing: the function `serve` captures signals, also while the app opens and closes."""
         return nullcontext()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -72,7 +72,7 @@ def configuration(app: App) -> uvicorn.Config:
         lifespan="off",
         ws=GuardedSocketProtocol,
         ws_max_size=limits.MAX_REQUEST_BYTES,
-        # A compressor for each socket would be most of a subscriber's memory.
+        # With compression, the compressor's state would be most of each subscriber's memory.
         ws_per_message_deflate=False,
         log_config=None,
         access_log=False,

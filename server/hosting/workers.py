@@ -1,4 +1,8 @@
-"""Several serving processes on one listening socket. One that dies is replaced."""
+"""Several serving processes on one listening socket. One that dies is replaced.
+
+uvicorn's supervisor fails tests/server/hosting: its workers outlive it, and cannot fail /readyz while they drain.
+It also stops every worker when a replacement cannot start, as happens during an outage of the database.
+"""
 
 import logging
 import multiprocessing
@@ -37,42 +41,42 @@ class Supervisor:
             stack.callback(os.environ.pop, metrics.SHARED_FOLDER)
             stack.callback(self._stop)
 
-            reports = [self._start() for _ in range(count)]
-            if all(self._started(report) for report in reports):
+            pipes = [self._spawn() for _ in range(count)]
+            if all(map(self._wait_until_serving, pipes)):
                 on_ready()
             while not self._stopping:
                 wait([worker.sentinel for worker in self._workers], POLL_SECONDS)
-                self._replace_the_dead(count)
+                self._replace_dead_workers(count)
 
     def _request_stop(self, *_: object) -> None:
         self._stopping = True
 
-    def _start(self) -> Any:
+    def _spawn(self) -> Any:
         # Spawned and not forked, so that a worker inherits no lock, thread or connection.
         context = multiprocessing.get_context("spawn")
-        report, reporter = context.Pipe(duplex=False)
-        with reporter:
-            worker = context.Process(target=_work, args=(self._settings, self._listener, reporter))
+        receiver, sender = context.Pipe(duplex=False)
+        with sender:
+            worker = context.Process(target=_work, args=(self._settings, self._listener, sender))
             worker.start()
         self._workers.append(worker)
-        return report
+        return receiver
 
-    def _started(self, report: Connection) -> bool:
-        """Waits until a worker serves, and raises the reason if it cannot. False if told to stop."""
-        with report:
-            while not (self._stopping or report.poll(POLL_SECONDS)):
+    def _wait_until_serving(self, pipe: Connection) -> bool:
+        """Raises the reason if the worker cannot serve. Returns False if a signal to stop came first."""
+        with pipe:
+            while not (self._stopping or pipe.poll(POLL_SECONDS)):
                 pass
             if self._stopping:
                 return False
             try:
-                problem = report.recv()
+                problem = pipe.recv()
             except EOFError:
                 problem = "A worker process died while starting."
         if problem:
             raise Refusal(Code.UNAVAILABLE, problem)
         return True
 
-    def _replace_the_dead(self, count: int) -> None:
+    def _replace_dead_workers(self, count: int) -> None:
         for worker in [worker for worker in self._workers if not worker.is_alive()]:
             self._workers.remove(worker)
             multiprocess.mark_process_dead(worker.pid)
@@ -81,7 +85,7 @@ class Supervisor:
         if len(self._workers) < count and not self._stopping:
             # If the database is away just now, the other workers stay up and the next round tries again.
             with suppress(Refusal):
-                self._started(self._start())
+                self._wait_until_serving(self._spawn())
 
     def _stop(self) -> None:
         self._listener.close()
@@ -91,12 +95,12 @@ class Supervisor:
             worker.join()
 
 
-def _work(settings: Settings, listener: socket.socket, reporter: Connection) -> None:
+def _work(settings: Settings, listener: socket.socket, sender: Connection) -> None:
     from . import process  # Imported here, so that the supervisor never holds the schema in memory.
 
     def report(problem: str | None = None) -> None:
         with suppress(BrokenPipeError):
-            reporter.send(problem)
+            sender.send(problem)
 
     logs.configure(settings.log_level)
     try:

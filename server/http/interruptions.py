@@ -3,51 +3,55 @@
 import asyncio
 from typing import cast
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from ...resolvers import limits
+from .. import failures
 
-# Nearly every request is over sooner than this, and then has cost one timer and no task.
+# Listening for a disconnect takes a task, so it starts only after this long. Most requests are over by then.
 GRACE_SECONDS = 0.1
 
 
-class Watch:
-    """Cancels the task that made it. That task asks `interrupted` whether the cancellation was ours."""
+class Interrupter:
+    """Cancels its `with` block, and then raises ClientDisconnect or a refusal for being too slow."""
 
-    __slots__ = ("_listener", "_loop", "_receive", "_slow", "_task", "_timer", "body_read", "timed_out")
+    __slots__ = ("_body_read", "_listener", "_loop", "_receive", "_slow", "_task", "_timed_out", "_timer")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, receive: Receive) -> None:
         self._loop = loop
         self._receive = receive
         self._task = cast(asyncio.Task[None], asyncio.current_task(loop))
-        self._timer = loop.call_later(GRACE_SECONDS, self._begin)
         self._listener: asyncio.Task[None] | None = None
-        self._slow = self.body_read = self.timed_out = False
+        self._slow = self._body_read = self._timed_out = False
 
-    def listen(self) -> None:
-        """Says that the body has been read, so that all `receive` can still bring is the disconnect."""
-        self.body_read = True
+    def __enter__(self) -> None:
+        self._timer = self._loop.call_later(GRACE_SECONDS, self._end_grace)
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        # A task that has finished cannot be cancelled, and this one finishes only when the client leaves.
+        client_left = self._listener is not None and not self._listener.cancel()
+        interrupted = raised is asyncio.CancelledError and (self._timed_out or client_left)
+        if interrupted and self._task.uncancel() == 0:
+            raise failures.out_of_time(self._body_read) if self._timed_out else ClientDisconnect
+
+    def note_body_read(self) -> None:
+        """From now on `receive` can bring nothing but the disconnect, so it is safe to listen to."""
+        self._body_read = True
         if self._slow:
             self._listener = self._loop.create_task(self._await_disconnect())
 
-    def interrupted(self) -> bool:
-        left = self._listener is not None and self._listener.done()
-        return (self.timed_out or left) and self._task.uncancel() == 0
+    def _end_grace(self) -> None:
+        self._slow = True
+        self._timer = self._loop.call_later(limits.REQUEST_SECONDS - GRACE_SECONDS, self._time_out)
+        if self._body_read:
+            self.note_body_read()
 
-    def stop(self) -> None:
-        self._timer.cancel()
+    def _time_out(self) -> None:
+        self._timed_out = True
         if self._listener is not None:
             self._listener.cancel()
-
-    def _begin(self) -> None:
-        self._slow = True
-        self._timer = self._loop.call_later(limits.REQUEST_SECONDS - GRACE_SECONDS, self._expire)
-        if self.body_read:
-            self.listen()
-
-    def _expire(self) -> None:
-        self.timed_out = True
-        self.stop()
         self._task.cancel()
 
     async def _await_disconnect(self) -> None:

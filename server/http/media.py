@@ -1,4 +1,7 @@
-"""Content negotiation. Clients repeat their headers, so each value is parsed once."""
+"""Content negotiation. Clients repeat their headers, so each value is parsed once.
+
+python-mimeparse would ignore the client's order among types of equal quality, and fail on one malformed type.
+"""
 
 import encodings.aliases
 from email.message import Message
@@ -22,13 +25,14 @@ def answer_type(accept: bytes) -> bytes | None:
     return next((_OFFERS[name] for name in _accepted(accept or b"*/*") if name in _OFFERS), None)
 
 
-def wants_page(accept: bytes) -> bool:
-    return next((name for name in _accepted(accept) if name in (*_OFFERS, "text/html")), "") == "text/html"
+def prefers_html(accept: bytes) -> bool:
+    known = (name for name in _accepted(accept) if name in _OFFERS or name == "text/html")
+    return next(known, None) == "text/html"
 
 
 @lru_cache(maxsize=64)
 def body_charset(content_type: bytes) -> str | None:
-    """The charset of a JSON body, or None for other types: those are what a foreign page's form can send."""
+    """The charset of a JSON body. Other types give None, since a form on any website could send them."""
     header = Message()
     header["content-type"] = content_type.decode("latin-1")
     charset = header.get_content_charset("utf-8")

@@ -1,4 +1,4 @@
-"""HTTP heads: bounds on a request's, which uvicorn would buffer without end, and one write for an answer's."""
+"""uvicorn's HTTP/1.1, with limits on the size of a request's headers and on the time that they may take."""
 
 import asyncio
 from typing import Any
@@ -6,28 +6,28 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...db.errors import Code, Refusal
-from ...resolvers import json, limits
+from ...resolvers import limits
 from .. import failures, logs
 
-MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 
 
-class _OneWrite:
-    """A transport that sends a successful answer's head with its body. Apart, they wake the client twice."""
+class _SingleWriteTransport:
+    """Sends a 200's headers and body in one write. uvicorn's two add a fifth to `ownerRun`'s CPU time."""
 
-    __slots__ = ("_head", "_transport", "close")
+    __slots__ = ("_headers", "_transport", "close")
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
-        self._head = b""
+        self._headers = b""
         self.close = transport.close
 
     def write(self, data: bytes) -> None:
-        if self._head:
-            self._transport.writelines((self._head, data))
-            self._head = b""
+        if self._headers:
+            self._transport.writelines((self._headers, data))
+            self._headers = b""
         elif data.startswith(b"HTTP/1.1 200 "):
-            self._head = data
+            self._headers = data
         else:
             self._transport.write(data)
 
@@ -36,54 +36,54 @@ class _OneWrite:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _head_bytes = 0
-    _head_timer: asyncio.TimerHandle | None = None
+    _header_bytes = 0
+    _header_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         super().connection_made(transport)
-        self._head_timer = self.loop.call_later(self.timeout_keep_alive, transport.close)
+        self._header_timer = self.loop.call_later(self.timeout_keep_alive, transport.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
+        self._stop_header_timer()
         super().connection_lost(exc)
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        # The answer to a POST always has a body, and it follows the head at once.
+        # Only the answer to a POST is sure to have a body, without which the headers would never be sent.
         if cycle.scope["method"] == "POST":
-            cycle.transport = _OneWrite(self.transport)
+            cycle.transport = _SingleWriteTransport(self.transport)
         super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
-        unfinished = self.scope if self._head_bytes else None
+        unfinished = self.scope if self._header_bytes else None
         super().data_received(data)
-        # uvicorn sets the method once it has the whole head.
+        # uvicorn sets the method once it has all the headers.
         if self.scope and "method" in self.scope:
-            if self._head_timer is not None:
-                self._stop_timer()
+            if self._header_timer is not None:
+                self._stop_header_timer()
             if self.cycle and self.cycle.response_complete and self.cycle.scope is self.scope:
-                # The rest of a refused body has stopped uvicorn's idle timer, and nothing would restart it.
+                # This data belongs to a request that was already refused. uvicorn stopped its idle timer for it.
                 self.timeout_keep_alive_task = self.loop.call_later(
                     self.timeout_keep_alive, self.timeout_keep_alive_handler
                 )
             return
         if self.scope is unfinished:
-            self._head_bytes += len(data)
+            self._header_bytes += len(data)
         else:
-            self._stop_timer()
-            self._head_timer = self.loop.call_later(limits.REQUEST_SECONDS, self.transport.close)
-            # The read in which a head begins may be mostly the body of the request before it.
-            self._head_bytes = 1
-        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self._refuse()
+            self._stop_header_timer()
+            self._header_timer = self.loop.call_later(limits.REQUEST_SECONDS, self.transport.close)
+            # A request began in this data. It is not counted, as most of it may be the previous request's body.
+            self._header_bytes = 1
+        if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self._refuse_long_headers()
 
-    def _stop_timer(self) -> None:
-        if self._head_timer is not None:
-            self._head_timer.cancel()
-        self._head_timer, self._head_bytes = None, 0
+    def _stop_header_timer(self) -> None:
+        if self._header_timer is not None:
+            self._header_timer.cancel()
+        self._header_timer, self._header_bytes = None, 0
 
-    def _refuse(self) -> None:
+    def _refuse_long_headers(self) -> None:
         refusal = Refusal(Code.LIMIT_EXCEEDED, "The URL and headers are too long. Send the query with POST.")
-        body = json.encode({"errors": failures.of_request(refusal, logs.request_id())})
+        body = failures.body(refusal, logs.request_id())
         self.transport.write(
             b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n"
             b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)

@@ -6,12 +6,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ...db.errors import Code, Refusal
-from ...resolvers import json
-from .. import failures, logs
+from .. import failures
 from ..access import Access
 from ..api import Api
 from ..settings import Settings
-from .transport import PROTOCOL, Close, Transport
+from .transport import PROTOCOL, Close, Socket
 
 
 class Sockets:
@@ -20,53 +19,53 @@ class Sockets:
         self._access = access
         self._settings = settings
         self._draining = False
-        self.open: set[Transport] = set()
+        self.open: set[Socket] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()
-        if objection := self._objection(scope):
-            status, refusal = objection
-            body = json.encode({"errors": failures.of_request(refusal, logs.request_id())})
-            await Response(body, status, media_type="application/json")(scope, receive, send)
+        if refusal := self._refuse_handshake(scope):
+            await refusal(scope, receive, send)
             return
-        transport = Transport(self._api, self._access, self._settings.max_socket_operations, receive, send)
-        self.open.add(transport)
+        socket = Socket(self._api, self._access, self._settings.max_socket_operations, receive, send)
+        self.open.add(socket)
         try:
-            await transport.serve()
+            await socket.serve()
         finally:
-            self.open.remove(transport)
+            self.open.remove(socket)
 
     async def close_revoked(self) -> bool:
         """Closes the sockets whose token has been revoked, even if they are idle."""
         revoked = set()
-        for authorization in {transport.authorization for transport in self.open} - {b""}:
+        for authorization in {socket.authorization for socket in self.open} - {b""}:
             try:
                 await self._access.identify(authorization)
             except Refusal as refusal:
                 if refusal.code != Code.UNAUTHENTICATED:
                     raise
                 revoked.add(authorization)
-        for transport in self.open:
-            if transport.authorization in revoked:
-                transport.close(Close.FORBIDDEN, "The token has been revoked.")
+        for socket in self.open:
+            if socket.authorization in revoked:
+                socket.close(Close.FORBIDDEN, "The token has been revoked.")
         return False
 
     async def drain(self) -> None:
         """Lets queries and mutations finish, and tells every client to reconnect."""
         self._draining = True
-        await asyncio.gather(*(transport.drain() for transport in self.open))
+        await asyncio.gather(*(socket.drain() for socket in self.open))
 
-    def _objection(self, scope: Scope) -> tuple[int, Refusal] | None:
+    def _refuse_handshake(self, scope: Scope) -> Response | None:
         headers = {name.lower(): value.decode("latin-1").lower() for name, value in scope["headers"]}
-        if not self._trusts(headers.get(b"origin"), headers.get(b"host")):
-            return 403, Refusal(Code.FORBIDDEN, "This Origin is not listed in RUNROSTER_CORS_ORIGINS.")
+        if not self._allows_origin(headers.get(b"origin"), headers.get(b"host")):
+            message = "This Origin is not listed in RUNROSTER_CORS_ORIGINS."
+            return failures.response(403, Code.FORBIDDEN, message)
         if PROTOCOL not in scope["subprotocols"]:
-            return 400, Refusal(Code.INVALID_INPUT, f"Ask for the subprotocol {PROTOCOL}.")
+            return failures.response(400, Code.INVALID_INPUT, f"Ask for the subprotocol {PROTOCOL}.")
         if self._draining or len(self.open) >= self._settings.max_sockets:
-            return 503, Refusal(Code.UNAVAILABLE, "The server takes no more sockets now. Retry shortly.")
+            message = "The server takes no more sockets now. Retry shortly."
+            return failures.response(503, Code.UNAVAILABLE, message)
         return None
 
-    def _trusts(self, origin: str | None, host: str | None) -> bool:
-        """Browsers apply no CORS to WebSockets, and only browsers need to send an Origin."""
+    def _allows_origin(self, origin: str | None, host: str | None) -> bool:
+        """Browsers apply no CORS to WebSockets, so the server checks the Origin. Other clients send none."""
         listed = self._settings.cors_origins
         return origin is None or origin.partition("://")[2] == host or origin in listed or "*" in listed

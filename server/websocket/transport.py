@@ -41,18 +41,19 @@ class _Closing(Exception):
     """Ends the socket, with a close code and a reason."""
 
 
-class Transport:
+class Socket:
     def __init__(self, api: Api, access: Access, max_operations: int, receive: Receive, send: Send) -> None:
         self._api = api
         self._access = access
         self._max_operations = max_operations
         self._receive = receive
         self._asgi_send = send
+        # This times out the wait for connection_init. `close` also makes it expire, to interrupt `serve`.
         self._lifetime = asyncio.timeout(INIT_SECONDS)
-        self._farewell: tuple[Close, str] | None = None
+        self._closing_with: tuple[Close, str] | None = None
         self._draining = False
-        # An id is free again as soon as its operation is stopped, but the task may still be cleaning up.
-        self._by_id: dict[str, asyncio.Task[None]] = {}
+        # A stopped operation frees its id at once, but stays in `operations` until its task has cleaned up.
+        self._tasks_by_id: dict[str, asyncio.Task[None]] = {}
         self.operations: dict[asyncio.Task[None], str] = {}
         self.authorization = b""
 
@@ -63,39 +64,39 @@ class Transport:
                 while await self._handle_next():
                     pass
         except TimeoutError:
-            await self._end(self._farewell or (Close.INIT_TIMEOUT, "Send connection_init first."))
+            await self._send_close(*self._closing_with or (Close.INIT_TIMEOUT, "Send connection_init first."))
         except _Closing as closing:
-            await self._end(closing.args)
+            await self._send_close(*closing.args)
         except Exception as error:
             logs.write(logging.ERROR, "Unexpected error on a socket", error)
-            await self._end((Close.INTERNAL_ERROR, "Internal error."))
+            await self._send_close(Close.INTERNAL_ERROR, "Internal error.")
         finally:
             await self._stop_operations()
 
     def close(self, code: Close, reason: str) -> None:
         """Ends the socket from outside, even while it is stuck behind a client that does not read."""
-        if self._farewell is None and not self._lifetime.expired():
-            self._farewell = (code, reason)
-            with suppress(RuntimeError):  # It has just ended by itself.
+        if self._closing_with is None and not self._lifetime.expired():
+            self._closing_with = (code, reason)
+            with suppress(RuntimeError):  # `serve` has just left the timeout's block by itself.
                 self._lifetime.reschedule(0)
 
     async def drain(self) -> None:
         self._draining = True
-        if finite := [task for task, kind in self.operations.items() if kind != "subscription"]:
-            await asyncio.wait(finite, timeout=limits.REQUEST_SECONDS)
+        if unfinished := [task for task, kind in self.operations.items() if kind != "subscription"]:
+            await asyncio.wait(unfinished, timeout=limits.REQUEST_SECONDS)
         self.close(Close.RESTARTING, "The server is stopping. Reconnect.")
 
-    async def _end(self, farewell: tuple[Any, ...]) -> None:
+    async def _send_close(self, code: Close, reason: str) -> None:
         await self._stop_operations()
         # The socket may be gone or closing already, or have no room left for a close frame.
         with suppress(OSError, RuntimeError):
             async with asyncio.timeout(CLOSE_SECONDS):
-                await self._asgi_send({"type": "websocket.close", "code": farewell[0], "reason": farewell[1]})
+                await self._asgi_send({"type": "websocket.close", "code": code, "reason": reason})
 
     async def _stop_operations(self) -> None:
-        for task in self._by_id.values():
+        for task in self._tasks_by_id.values():
             task.cancel()
-        self._by_id.clear()
+        self._tasks_by_id.clear()
         await asyncio.gather(*self.operations, return_exceptions=True)
 
     async def _handle_next(self) -> bool:
@@ -115,10 +116,10 @@ class Transport:
                 pass
             case {"type": "subscribe" | "complete"} if not self.authorization:
                 raise _Closing(Close.NOT_INITIALISED, "Send connection_init first.")
-            case {"type": "subscribe", "id": str(name), "payload": dict(payload)} if _is_id(name):
-                await self._start(name, payload)
-            case {"type": "complete", "id": str(name)}:
-                if task := self._by_id.pop(name, None):
+            case {"type": "subscribe", "id": operation_id, "payload": dict(payload)} if _is_id(operation_id):
+                await self._start(operation_id, payload)
+            case {"type": "complete", "id": str(operation_id)}:
+                if task := self._tasks_by_id.pop(operation_id, None):
                     task.cancel()
             case _:
                 raise _Closing(Close.BAD_MESSAGE, f"This is not a {PROTOCOL} message.")
@@ -131,62 +132,63 @@ class Transport:
         try:
             await self._access.identify(authorization)
         except Refusal as refusal:
-            failures.of_request(refusal, logs.request_id())
+            failures.of_request(refusal, logs.request_id())  # This counts and logs the refusal.
             if refusal.code == Code.UNAUTHENTICATED:
                 raise _Closing(Close.FORBIDDEN, f"UNAUTHENTICATED: {refusal.message}") from None
             raise _Closing(Close.TRY_AGAIN_LATER, "UNAVAILABLE: Retry shortly.") from None
         self.authorization = authorization
-        if self._farewell is None:
+        if self._closing_with is None:
             self._lifetime.reschedule(None)
         await self._send(Raw(ACKNOWLEDGEMENT))
 
-    async def _start(self, name: str, payload: dict[str, Any]) -> None:
-        if name in self._by_id:
+    async def _start(self, operation_id: str, payload: dict[str, Any]) -> None:
+        if operation_id in self._tasks_by_id:
             raise _Closing(Close.DUPLICATE_ID, "An operation with this id is still running.")
         started, request_id = perf_counter(), logs.request_id()
         try:
             if self._draining:
                 raise Refusal(Code.UNAVAILABLE, "The server is stopping. Reconnect and retry.")
-            if len(self._by_id) >= self._max_operations:
+            if len(self._tasks_by_id) >= self._max_operations:
                 message = f"A socket runs at most {self._max_operations} operations at once. Open another."
                 raise Refusal(Code.LIMIT_EXCEEDED, message)
             kind, bound = self._api.bind(*parameters.from_object(payload))
         except Exception as error:
-            await self._send({"type": "error", "id": name, "payload": failures.of_request(error, request_id)})
+            await self._send(_error_message(operation_id, error, request_id))
             metrics.socket_seconds["refused"].observe(perf_counter() - started)
             return
-        task = self._by_id[name] = asyncio.create_task(self._operate(name, kind, bound, request_id))
+        task = asyncio.create_task(self._run(operation_id, kind, bound, request_id))
+        self._tasks_by_id[operation_id] = task
         self.operations[task] = kind
         task.add_done_callback(self.operations.pop)
 
-    async def _operate(self, name: str, kind: str, bound: Bound, request_id: str) -> None:
+    async def _run(self, operation_id: str, kind: str, bound: Bound, request_id: str) -> None:
         try:
             if kind == "subscription":
-                await self._follow(name, bound, request_id)
+                await self._send_events(operation_id, bound, request_id)
             else:
                 answer = await self._answer(kind, bound, request_id)
-                await self._send_answer(name, answer, request_id)
-            last = {"type": "complete", "id": name}
+                await self._send_answer(operation_id, answer, request_id)
+            last = {"type": "complete", "id": operation_id}
         except Exception as error:
             if isinstance(error, Refusal) and error.code == Code.UNAUTHENTICATED:
                 return self.close(Close.FORBIDDEN, "The token has been revoked.")
-            last = {"type": "error", "id": name, "payload": failures.of_request(error, request_id)}
+            last = _error_message(operation_id, error, request_id)
         # Sent before the id is freed, so that a client that never reads cannot pile up operations.
         await self._send(last)
-        self._by_id.pop(name, None)
+        self._tasks_by_id.pop(operation_id, None)
         return None
 
-    async def _follow(self, name: str, bound: Bound, request_id: str) -> None:
+    async def _send_events(self, operation_id: str, bound: Bound, request_id: str) -> None:
         source: Any = await self._api.events(bound, await self._access.identify(self.authorization))
         async with aclosing(source):
             async for event in source:
-                answer = await self._whole_answer(bound, request_id, event)
-                await self._send_answer(name, answer, request_id)
-                # A backlog needs no I/O, and would otherwise keep the loop from everyone else.
+                answer = await self._answer_when_available(bound, request_id, event)
+                await self._send_answer(operation_id, answer, request_id)
+                # Sending a backlog of Events may never have to wait, so other tasks are given their turn here.
                 await asyncio.sleep(0)
 
-    async def _whole_answer(self, bound: Bound, request_id: str, event: Any) -> Answer:
-        """Waits out an outage: a subscriber is sent each Event once, so it must not get a broken one."""
+    async def _answer_when_available(self, bound: Bound, request_id: str, event: Any) -> Answer:
+        """Retries through an outage. A subscriber gets each Event only once, so its fields must not fail."""
         while True:
             try:
                 answer = await self._answer("subscription", bound, request_id, event)
@@ -208,8 +210,9 @@ class Transport:
         finally:
             metrics.socket_seconds[kind].observe(perf_counter() - started)
 
-    async def _send_answer(self, name: str, answer: Answer, request_id: str) -> None:
-        await self._send({"type": "next", "id": name, "payload": Raw(self._api.encode(answer, request_id))})
+    async def _send_answer(self, operation_id: str, answer: Answer, request_id: str) -> None:
+        payload = Raw(self._api.encode(answer, request_id))
+        await self._send({"type": "next", "id": operation_id, "payload": payload})
 
     async def _send(self, message: dict[str, Any] | Raw) -> None:
         """Waits while the client is behind, which is what holds a slow subscriber's feed back."""
@@ -221,8 +224,12 @@ class Transport:
             self.close(Close.TRY_AGAIN_LATER, "The connection was lost.")
 
 
-def _is_id(name: str) -> bool:
-    return 0 < len(name) <= MAX_ID_CHARACTERS and name.isprintable()
+def _error_message(operation_id: str, error: Exception, request_id: str) -> dict[str, Any]:
+    return {"type": "error", "id": operation_id, "payload": failures.of_request(error, request_id)}
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARACTERS and value.isprintable()
 
 
 def _authorization(payload: Any) -> bytes:

@@ -9,7 +9,7 @@ import httpx
 import uvicorn
 
 from runroster.db.access import tokens
-from runroster.server.app import create_app
+from runroster.server.app import App
 from runroster.server.hosting import process
 from runroster.server.settings import Settings
 from support.clients import Client
@@ -31,7 +31,7 @@ class Server:
 
 @asynccontextmanager
 async def running(database_url, **settings):
-    app = create_app(Settings(database_url, **settings))
+    app = App(Settings(database_url, **settings))
     server = uvicorn.Server(process.configuration(app))
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)

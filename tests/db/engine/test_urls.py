@@ -144,6 +144,8 @@ async def test_options_are_obeyed(plaintext):
     ("url", "keywords"),
     [
         ("postgres://u:a@b:c#d@h/db", {"user": "u", "password": "a@b:c#d", "host": "h", "dbname": "db"}),
+        ("postgres://u:a[b]@h", {"user": "u", "password": "a[b]", "host": "h"}),
+        ("postgres://[::1]:6,b:7", {"host": "::1,b", "port": "6,7"}),
         ("postgres://me@corp:a+b@h", {"user": "me@corp", "password": "a+b", "host": "h"}),
         ("postgres://[::1]:6543/caf%C3%A9", {"host": "::1", "port": "6543", "dbname": "café"}),
         (

@@ -32,8 +32,12 @@ async def http():
 
 
 def workers_of(server):
-    children = psutil.Process(server.process.pid).children()
-    return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+    workers = []
+    for child in psutil.Process(server.process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if "--multiprocessing-fork" in child.cmdline():
+                workers.append(child)
+    return workers
 
 
 def has_ended(process):
@@ -87,6 +91,21 @@ def test_metrics_add_up_over_workers_and_a_dead_worker_is_replaced(
         replacements = workers_of(server)
         server.process.kill()
         commands.until(lambda: all(map(has_ended, replacements)))
+
+
+async def test_a_worker_that_dies_during_an_outage_is_replaced_after_it(database_url, outage):
+    with commands.Commands(database_url=database_url).serving("--workers", "2") as server:
+        dying, surviving = workers_of(server)
+        async with outage():
+            dying.kill()
+            (unable_to_start,) = commands.until(lambda: set(workers_of(server)) - {dying, surviving})
+            commands.until(lambda: has_ended(unable_to_start))
+        surviving.suspend()
+        try:
+            assert server.post(server.token, "{ __typename }").status_code == 200
+        finally:
+            surviving.resume()
+        assert surviving in workers_of(server)
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

@@ -40,7 +40,7 @@ async def send_raw(api, data):
     return reader, writer
 
 
-def head(api, length):
+def post_headers(api, length):
     return (
         f"POST /graphql HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {api.token}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
@@ -90,6 +90,9 @@ async def test_the_answer_has_the_type_that_the_client_prefers(api):
         f"{modern};q=0.5, {plain}": plain,
         f"*/*, {modern}": modern,
         f"{modern};q=0, */*": plain,
+        f"{modern}, {plain}": modern,
+        f"{plain}, {modern}": plain,
+        f"json, {plain}": plain,
     }
     for accept, media_type in expected.items():
         assert (await request(api, accept=accept)).headers["content-type"] == f"{media_type}; charset=utf-8"
@@ -184,7 +187,7 @@ async def test_a_body_of_exactly_the_limit_is_served_and_one_byte_more_is_not(ap
 
 async def test_large_bodies_share_a_budget_that_small_ones_do_not_need(api, server):
     size = limits.MAX_REQUEST_BYTES
-    uploads = [await send_raw(api, head(api, size) + " " * (size - 1)) for _ in range(8)]
+    uploads = [await send_raw(api, post_headers(api, size) + " " * (size - 1)) for _ in range(8)]
 
     async def is_refused():
         held = sum(server.app.endpoint._large_bodies.values()) == 8 * (size - 1)
@@ -203,14 +206,14 @@ async def test_large_bodies_share_a_budget_that_small_ones_do_not_need(api, serv
 
 async def test_a_body_that_never_arrives_is_408(api, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_SECONDS", 0.2)
-    reader, writer = await send_raw(api, head(api, 100) + "{")
+    reader, writer = await send_raw(api, post_headers(api, 100) + "{")
     response = await reader.read()
     writer.close()
     assert response.startswith(b"HTTP/1.1 408 ")
     assert response.endswith(b'"extensions":{"code":"LIMIT_EXCEEDED"}}]}')
 
 
-async def test_a_head_that_never_ends_is_dropped(api, monkeypatch):
+async def test_headers_that_never_end_are_dropped(api, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_SECONDS", 0.2)
     reader, writer = await send_raw(api, "POST /graphql HTTP/1.1\r\nHost:")
     assert await asyncio.wait_for(reader.read(), 20) == b""
@@ -218,7 +221,7 @@ async def test_a_head_that_never_ends_is_dropped(api, monkeypatch):
 
 
 async def test_a_connection_that_falls_silent_in_a_refused_body_is_dropped(api, monkeypatch):
-    reader, writer = await send_raw(api, head(api, limits.MAX_REQUEST_BYTES + 1))
+    reader, writer = await send_raw(api, post_headers(api, limits.MAX_REQUEST_BYTES + 1))
     assert (await reader.readuntil(b"}]}")).startswith(b"HTTP/1.1 413 ")
     # A property, because only that overrides the attribute of a connection that is already open.
     monkeypatch.setattr(
@@ -229,8 +232,8 @@ async def test_a_connection_that_falls_silent_in_a_refused_body_is_dropped(api, 
     writer.close()
 
 
-async def test_a_head_past_the_limit_is_431(api, monkeypatch):
-    monkeypatch.setattr(protocol, "MAX_HEAD_BYTES", 100)
+async def test_headers_past_the_limit_are_431(api, monkeypatch):
+    monkeypatch.setattr(protocol, "MAX_HEADER_BYTES", 100)
     reader, writer = await send_raw(api, "GET /graphql?query=")
     await request(api)
     writer.write(b"x" * 101)

@@ -112,7 +112,7 @@ async def test_a_message_past_the_request_limit_closes_the_socket(api):
 
 
 async def test_a_socket_takes_little_until_it_has_shown_a_token(api):
-    most = '{"type": "ping"}'.ljust(protocol.MAX_STRANGER_BYTES - 100)
+    most = '{"type": "ping"}'.ljust(protocol.MAX_UNAUTHENTICATED_BYTES - 100)
     async with sockets.connect(api.url) as socket:
         await socket.connection.send(most)
         assert await socket.receive() == {"type": "pong"}
