@@ -31,6 +31,7 @@ class Code(StrEnum):
     TURN_ENDED = auto()
     TASK_BLOCKED = auto()
     APPROVAL_NOT_PENDING = auto()
+    PERSISTED_QUERY_NOT_SUPPORTED = auto()
     UNAVAILABLE = auto()
     INTERNAL = auto()
 

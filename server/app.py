@@ -87,16 +87,16 @@ class App(Starlette):
     async def _health(self, _: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
-    async def _readiness(self, _: Request) -> Response:
+    async def _readiness(self, request: Request) -> Response:
         if self.draining:
-            return failures.response(503, Code.UNAVAILABLE, "The server is stopping.")
+            return failures.response(request.scope, 503, Code.UNAVAILABLE, "The server is stopping.")
         try:
             async with asyncio.timeout(READY_SECONDS):
                 await self.state.database.check_writable()
         except Refusal as refusal:
-            return failures.response(503, refusal.code, refusal.message)
+            return failures.response(request.scope, 503, refusal.code, refusal.message)
         except TimeoutError:
-            return failures.response(503, Code.UNAVAILABLE, "The database is not answering.")
+            return failures.response(request.scope, 503, Code.UNAVAILABLE, "The database is not answering.")
         return JSONResponse({"status": "ready"})
 
     async def _metrics(self, _: Request) -> Response:
@@ -115,7 +115,7 @@ class App(Starlette):
         return False
 
 
-async def _no_route(_: Request, error: Any) -> Response:
+async def _no_route(request: Request, error: Any) -> Response:
     code = Code.NOT_FOUND if error.status_code == 404 else Code.INVALID_INPUT
     message = f"{error.detail}. The API is at /graphql."
-    return failures.response(error.status_code, code, message, error.headers)
+    return failures.response(request.scope, error.status_code, code, message, error.headers)

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphql import FieldNode, GraphQLError
 from starlette.responses import Response
+from starlette.types import Scope
 
 from ..db.errors import Code, Refusal
 from ..executor import RequestError
@@ -31,8 +32,13 @@ def body(error: Exception, request_id: str) -> bytes:
     return json.encode({"errors": of_request(error, request_id)})
 
 
-def response(status: int, code: Code, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(body(Refusal(code, message), logs.request_id()), status, headers, "application/json")
+def response(
+    scope: Scope, status: int, code: Code, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Refuses a request that has no request id yet."""
+    request_id = logs.begin_request(dict(scope["headers"]))
+    headers = {**(headers or {}), "X-Request-Id": request_id}
+    return Response(body(Refusal(code, message), request_id), status, headers, "application/json")
 
 
 def of_request(error: Exception, request_id: str) -> list[Error]:

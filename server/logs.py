@@ -1,10 +1,13 @@
-"""One JSON object a line on stderr, with no token and no text that a user sent."""
+"""One JSON object a line on stderr, with no token. Of what a client sent, only its request and trace ids appear."""
 
 import itertools
 import json
 import logging
+import re
 import secrets
 import traceback
+from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,14 +15,34 @@ logger = logging.getLogger("runroster")
 
 _PROCESS = secrets.token_hex(6)
 _requests = itertools.count(1)
+_trace_id: ContextVar[str | None] = ContextVar("trace_id", default=None)
+
+# This admits UUIDs, hex and base64, and nothing that has a meaning in a header, a JSON string or a terminal.
+_REQUEST_ID = re.compile(rb"[\w.:=+/@-]{1,200}")
+# W3C Trace Context: version, trace id, parent id and flags. Versions after 00 may add fields.
+_TRACEPARENT = re.compile(
+    rb"(?!ff|00.{54})[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-.*)?"
+)
 
 
 def request_id() -> str:
     return f"{_PROCESS}-{next(_requests)}"
 
 
+def begin_request(headers: Mapping[bytes, bytes]) -> str:
+    """Returns the client's request id if it is valid, or else a new one. Notes the trace id for this task's logs."""
+    traceparent = headers.get(b"traceparent")
+    trace = traceparent and _TRACEPARENT.fullmatch(traceparent)
+    _trace_id.set(trace[1].decode() if trace else None)
+    given = headers.get(b"x-request-id")
+    return given.decode() if given and _REQUEST_ID.fullmatch(given) else request_id()
+
+
 def write(level: int, message: str, error: BaseException | None = None, **facts: Any) -> None:
-    """Logs a fixed sentence. The facts are the server's own words and numbers, never input."""
+    """Logs a fixed sentence. But for `requestId`, the facts are the server's own words and numbers."""
+    # A task that serves many requests inherits the trace id of the one that started it, and must not log it.
+    if "requestId" in facts and (trace_id := _trace_id.get()):
+        facts["traceId"] = trace_id
     logger.log(level, message, exc_info=error, extra={"facts": facts})
 
 

@@ -24,13 +24,17 @@ def from_object(request: Any) -> Parameters:
     if type(request) is not dict:
         raise errors.invalid("body", 'must be one JSON object, such as {"query": "{ __typename }"}')
     query, variables, name = request.get("query"), request.get("variables"), request.get("operationName")
+    extensions = request.get("extensions")
+    if not query and type(extensions) is dict and "persistedQuery" in extensions:
+        # On exactly this message, Apollo's and urql's links send the whole query, now and from then on.
+        raise errors.Refusal(errors.Code.PERSISTED_QUERY_NOT_SUPPORTED, "PersistedQueryNotSupported")
     if type(query) is not str:
         raise errors.invalid("query", "is required, and must be a string")
     if variables is not None and type(variables) is not dict:
         raise errors.invalid("variables", "must be a JSON object")
     if name is not None and type(name) is not str:
         raise errors.invalid("operationName", "must be a string")
-    if (extensions := request.get("extensions")) is not None and type(extensions) is not dict:
+    if extensions is not None and type(extensions) is not dict:
         raise errors.invalid("extensions", "must be a JSON object")
     return query, variables, name or None
 

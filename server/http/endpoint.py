@@ -48,7 +48,7 @@ class Endpoint:
         if scope["method"] in ("GET", "HEAD") and b"html" in accept and media.prefers_html(accept):
             return await pages.page(self._settings.graphiql_dir, scope["path"])(scope, receive, send)
 
-        started, request_id = perf_counter(), logs.request_id()
+        started, request_id = perf_counter(), logs.begin_request(headers)
         media_type = media.answer_type(accept)
         interrupter = Interrupter(self._loop, receive)
         self.in_flight += 1

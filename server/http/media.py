@@ -17,6 +17,8 @@ _OFFERS = {
     "*/*": JSON,
 }
 _CHARSETS = {"utf_8", "utf_16", "ascii", "latin_1", "cp1252"}
+# The email package's parser is quadratic, and would block the process for seconds on a header of 64 KiB.
+_MAX_CONTENT_TYPE_BYTES = 1024
 
 
 @lru_cache(maxsize=64)
@@ -33,6 +35,8 @@ def prefers_html(accept: bytes) -> bool:
 @lru_cache(maxsize=64)
 def body_charset(content_type: bytes) -> str | None:
     """The charset of a JSON body. Other types give None, since a form on any website could send them."""
+    if len(content_type) > _MAX_CONTENT_TYPE_BYTES:
+        return None
     header = Message()
     header["content-type"] = content_type.decode("latin-1")
     charset = header.get_content_charset("utf-8")

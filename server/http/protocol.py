@@ -3,11 +3,10 @@
 import asyncio
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
 from ...db.errors import Code, Refusal
 from ...resolvers import limits
 from .. import failures, logs
+from .upgrades import UpgradeDecliningProtocol
 
 MAX_HEADER_BYTES = 64 * 1024
 
@@ -35,7 +34,7 @@ class _SingleWriteTransport:
         return self._transport.is_closing()
 
 
-class BoundedProtocol(HttpToolsProtocol):
+class BoundedProtocol(UpgradeDecliningProtocol):
     _header_bytes = 0
     _header_timer: asyncio.TimerHandle | None = None
 
@@ -83,7 +82,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _refuse_long_headers(self) -> None:
         refusal = Refusal(Code.LIMIT_EXCEEDED, "The URL and headers are too long. Send the query with POST.")
-        body = failures.body(refusal, logs.request_id())
+        body = failures.body(refusal, logs.begin_request(dict(self.headers or ())))
         self.transport.write(
             b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n"
             b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)

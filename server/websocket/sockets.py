@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ...db.errors import Code, Refusal
-from .. import failures
+from .. import failures, logs
 from ..access import Access
 from ..api import Api
 from ..settings import Settings
@@ -26,12 +26,21 @@ class Sockets:
         if refusal := self._refuse_handshake(scope):
             await refusal(scope, receive, send)
             return
-        socket = Socket(self._api, self._access, self._settings.max_socket_operations, receive, send)
-        self.open.add(socket)
-        try:
-            await socket.serve()
-        finally:
-            self.open.remove(socket)
+        request_id = logs.begin_request(dict(scope["headers"]))
+        max_operations = self._settings.max_socket_operations
+        socket = Socket(self._api, self._access, max_operations, request_id, receive, send)
+        if self._draining:
+            await socket.turn_away(Close.RESTARTING, "The server is stopping. Reconnect.")
+        elif len(self.open) >= self._settings.max_sockets:
+            await socket.turn_away(
+                Close.TRY_AGAIN_LATER, "The server takes no more sockets now. Retry shortly."
+            )
+        else:
+            self.open.add(socket)
+            try:
+                await socket.serve()
+            finally:
+                self.open.remove(socket)
 
     async def close_revoked(self) -> bool:
         """Closes the sockets whose token has been revoked, even if they are idle."""
@@ -54,15 +63,13 @@ class Sockets:
         await asyncio.gather(*(socket.drain() for socket in self.open))
 
     def _refuse_handshake(self, scope: Scope) -> Response | None:
+        """Only for what no retry can mend: graphql-ws gives up for good when a handshake fails."""
         headers = {name.lower(): value.decode("latin-1").lower() for name, value in scope["headers"]}
         if not self._allows_origin(headers.get(b"origin"), headers.get(b"host")):
             message = "This Origin is not listed in RUNROSTER_CORS_ORIGINS."
-            return failures.response(403, Code.FORBIDDEN, message)
+            return failures.response(scope, 403, Code.FORBIDDEN, message)
         if PROTOCOL not in scope["subprotocols"]:
-            return failures.response(400, Code.INVALID_INPUT, f"Ask for the subprotocol {PROTOCOL}.")
-        if self._draining or len(self.open) >= self._settings.max_sockets:
-            message = "The server takes no more sockets now. Retry shortly."
-            return failures.response(503, Code.UNAVAILABLE, message)
+            return failures.response(scope, 400, Code.INVALID_INPUT, f"Ask for the subprotocol {PROTOCOL}.")
         return None
 
     def _allows_origin(self, origin: str | None, host: str | None) -> bool:

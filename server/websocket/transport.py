@@ -1,6 +1,7 @@
 """The graphql-transport-ws protocol on one socket."""
 
 import asyncio
+import itertools
 import logging
 from contextlib import aclosing, suppress
 from enum import IntEnum
@@ -26,6 +27,7 @@ MAX_ID_CHARACTERS = 255
 
 
 class Close(IntEnum):
+    MESSAGE_TOO_BIG = 1009
     INTERNAL_ERROR = 1011
     RESTARTING = 1012
     TRY_AGAIN_LATER = 1013
@@ -42,10 +44,14 @@ class _Closing(Exception):
 
 
 class Socket:
-    def __init__(self, api: Api, access: Access, max_operations: int, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, api: Api, access: Access, max_operations: int, request_id: str, receive: Receive, send: Send
+    ) -> None:
         self._api = api
         self._access = access
         self._max_operations = max_operations
+        self._request_id = request_id
+        self._operation_numbers = itertools.count(1)
         self._receive = receive
         self._asgi_send = send
         # This times out the wait for connection_init. `close` also makes it expire, to interrupt `serve`.
@@ -60,7 +66,7 @@ class Socket:
     async def serve(self) -> None:
         try:
             async with self._lifetime:
-                await self._asgi_send({"type": "websocket.accept", "subprotocol": PROTOCOL})
+                await self._accept()
                 while await self._handle_next():
                     pass
         except TimeoutError:
@@ -68,10 +74,16 @@ class Socket:
         except _Closing as closing:
             await self._send_close(*closing.args)
         except Exception as error:
-            logs.write(logging.ERROR, "Unexpected error on a socket", error)
+            logs.write(logging.ERROR, "Unexpected error on a socket", error, requestId=self._request_id)
             await self._send_close(Close.INTERNAL_ERROR, "Internal error.")
         finally:
             await self._stop_operations()
+
+    async def turn_away(self, code: Close, reason: str) -> None:
+        """Completes the handshake only to close, because clients retry on a close code and not on a 503."""
+        failures.of_request(Refusal(Code.UNAVAILABLE, reason), self._request_id)  # This counts and logs it.
+        await self._accept()
+        await self._send_close(code, f"UNAVAILABLE: {reason}")
 
     def close(self, code: Close, reason: str) -> None:
         """Ends the socket from outside, even while it is stuck behind a client that does not read."""
@@ -85,6 +97,10 @@ class Socket:
         if unfinished := [task for task, kind in self.operations.items() if kind != "subscription"]:
             await asyncio.wait(unfinished, timeout=limits.REQUEST_SECONDS)
         self.close(Close.RESTARTING, "The server is stopping. Reconnect.")
+
+    async def _accept(self) -> None:
+        headers = [(b"x-request-id", self._request_id.encode())]
+        await self._asgi_send({"type": "websocket.accept", "subprotocol": PROTOCOL, "headers": headers})
 
     async def _send_close(self, code: Close, reason: str) -> None:
         await self._stop_operations()
@@ -132,7 +148,7 @@ class Socket:
         try:
             await self._access.identify(authorization)
         except Refusal as refusal:
-            failures.of_request(refusal, logs.request_id())  # This counts and logs the refusal.
+            failures.of_request(refusal, self._request_id)  # This counts and logs the refusal.
             if refusal.code == Code.UNAUTHENTICATED:
                 raise _Closing(Close.FORBIDDEN, f"UNAUTHENTICATED: {refusal.message}") from None
             raise _Closing(Close.TRY_AGAIN_LATER, "UNAVAILABLE: Retry shortly.") from None
@@ -144,10 +160,11 @@ class Socket:
     async def _start(self, operation_id: str, payload: dict[str, Any]) -> None:
         if operation_id in self._tasks_by_id:
             raise _Closing(Close.DUPLICATE_ID, "An operation with this id is still running.")
-        started, request_id = perf_counter(), logs.request_id()
+        if self._draining:
+            # The socket is about to close. graphql-ws sends an unanswered operation again, but not a refused one.
+            return
+        started, request_id = perf_counter(), f"{self._request_id}.{next(self._operation_numbers)}"
         try:
-            if self._draining:
-                raise Refusal(Code.UNAVAILABLE, "The server is stopping. Reconnect and retry.")
             if len(self._tasks_by_id) >= self._max_operations:
                 message = f"A socket runs at most {self._max_operations} operations at once. Open another."
                 raise Refusal(Code.LIMIT_EXCEEDED, message)

@@ -18,8 +18,9 @@ _numbers = itertools.count(1)
 
 
 class Server:
-    def __init__(self, app, port, http):
+    def __init__(self, app, config, port, http):
         self.app = app
+        self.config = config
         self.database = app.state.database
         self.url = f"http://127.0.0.1:{port}/graphql"
         self.http = http
@@ -44,7 +45,7 @@ async def running(database_url, **settings):
                 async with httpx.AsyncClient(
                     verify=False, trust_env=False, timeout=60, limits=limits
                 ) as http:
-                    yield Server(app, port, http)
+                    yield Server(app, server.config, port, http)
             finally:
                 await app.sockets.drain()
                 await asyncio.shield(server.shutdown([listener]))

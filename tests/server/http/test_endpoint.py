@@ -117,6 +117,11 @@ async def test_every_refusal_at_the_http_level_has_the_error_body(api):
     assert refusal(await api.http.get(api.url.replace("graphql", "nowhere"))) == (404, "NOT_FOUND")
 
 
+async def test_a_content_type_too_long_to_parse_quickly_is_refused(api):
+    response = await request(api, content_type='application/json; a="' + ";" * 2000)
+    assert refusal(response) == (415, "INVALID_INPUT")
+
+
 async def test_errors_in_the_document_or_its_variables_are_invalid_input(api):
     requests = [
         ("{", None),

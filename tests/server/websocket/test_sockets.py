@@ -138,7 +138,9 @@ async def test_sockets_and_their_operations_are_limited_until_one_ends(database_
         api = await server.client("admin")
         await api.do("createConversation", conversationId="c")
         async with sockets.connect(api.url, api.token) as socket:
-            assert await denial(api.url) == (503, "UNAVAILABLE")
+            async with sockets.connect(api.url) as extra:
+                assert await extra.closed() == 1013
+                assert extra.connection.close_reason.startswith("UNAVAILABLE: ")
             first, _ = await socket.subscribe(FEED), await socket.subscribe(FEED)
             assert (await socket.execute("{ __typename }"))["errors"][0]["extensions"] == {
                 "code": "LIMIT_EXCEEDED"
