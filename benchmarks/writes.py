@@ -15,8 +15,8 @@ from unittest import mock
 
 import asyncpg
 
+from runroster.db.actors import SYSTEM
 from runroster.db.engine import connections, database
-from runroster.db.engine.writes import SYSTEM
 from runroster.postgres import programs
 from runroster.server.api import Api
 

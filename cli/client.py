@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from ..db.access.tokens import Actor
+from ..db.actors import Actor
 from ..db.engine.database import Database
 from ..db.enums import Role
 from ..db.errors import Code, Refusal

@@ -94,8 +94,13 @@ def token() -> None:
 
 @token.command("create")
 @click.argument("name")
-@click.option("--role", required=True, metavar="ROLE", help="reader, user, coordinator or admin.")
-def create_token(name: str, role: str) -> None:
+@click.option("--role", required=True, metavar="ROLE", help="reader, user, worker, coordinator or admin.")
+@click.option("--tenant", metavar="TENANT", help="Reach only this tenant's Conversations.")
+@click.option("--conversation", metavar="CONVERSATION_ID", help="Reach only this Conversation.")
+@click.option("--expires-in", metavar="TIME", help="Such as 15m, 12h or 30d. By default it never expires.")
+def create_token(
+    name: str, role: str, tenant: str | None, conversation: str | None, expires_in: str | None
+) -> None:
     """Create a token and print it. It cannot be shown again.
 
     NAME stands for its holder in Events.
@@ -103,18 +108,19 @@ def create_token(name: str, role: str) -> None:
     \b
     reader       may query and subscribe
     user         may also message, pause, resume, cancel and decide USER approvals
-    coordinator  may do all but deletion, legacy repair and USER approvals
+    worker       may read, claim workers' wakes and write as their Turns
+    coordinator  may do all but deletion, legacy repair, USER approvals and lifting a Stop
     admin        may do everything
     """
     from . import tokens
 
-    tokens.create(name, role)
+    tokens.create(name, role, tenant, conversation, expires_in)
 
 
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
-    """List the tokens, without their secrets."""
+    """List the tokens that were made here, without their secrets."""
     from . import tokens
 
     tokens.show(as_json)

@@ -13,19 +13,33 @@ from rich.text import Text
 
 from ..db import errors, times, values
 from ..db.access import tokens
+from ..db.actors import Scope
 from ..db.engine.database import Database
 from ..db.enums import Role
+from . import durations
 from .environment import database_url
 from .terminal import moment, plain
 
 T = TypeVar("T")
 
+_SCOPES = {"tenant": "tenant", "conversationId": "Conversation"}
 
-def create(name: str, role: str) -> None:
+
+def create(
+    name: str, role: str, tenant: str | None, conversation_id: str | None, expires_in: str | None
+) -> None:
     values.identifier(name, "NAME")
     if role.lower() not in list(Role):
         raise errors.invalid("--role", f"must be one of {', '.join(Role)}")
-    click.echo(_run(lambda database: tokens.create(database, name, Role(role.lower()))))
+    if tenant is not None and conversation_id is not None:
+        raise errors.invalid("--tenant", "cannot be combined with --conversation: a token has one scope")
+    scope = None
+    if tenant is not None:
+        scope = Scope(values.identifier(tenant, "--tenant"), None)
+    elif conversation_id is not None:
+        scope = Scope(None, values.identifier(conversation_id, "--conversation"))
+    seconds = None if expires_in is None else durations.seconds(expires_in, "--expires-in")
+    click.echo(_run(lambda database: tokens.create(database, name, Role(role.lower()), scope, seconds)))
 
 
 def revoke(name: str) -> None:
@@ -35,22 +49,38 @@ def revoke(name: str) -> None:
 
 
 def show(as_json: bool) -> None:
-    rows = [
-        (name, role, *(None if time is None else times.rfc3339(time) for time in stamps))
-        for name, role, *stamps in _run(lambda database: database.fetch(tokens.listing()))
+    """Those that `createToken` made are left out: they are many, short-lived and revoked by their id."""
+    listed = [
+        {
+            "name": row["name"],
+            "role": row["role"],
+            "tenant": row["tenant"],
+            "conversationId": row["conversation_id"],
+        }
+        | {
+            "createdAt": _text(row["created_at"]),
+            "expiresAt": _text(row["expires_at"]),
+            "revokedAt": _text(row["revoked_at"]),
+        }
+        for row in _run(lambda database: database.fetch(tokens.listing()))
     ]
     if as_json:
-        listed = [dict(zip(("name", "role", "createdAt", "revokedAt"), row, strict=True)) for row in rows]
         click.echo(json.dumps(listed, indent=2))
-    elif not rows:
+    elif not listed:
         click.echo("There are no tokens. Make one with: runroster token create NAME --role ROLE")
     else:
-        table = Table(Column("Name", overflow="fold"), "Role", "Created", "Revoked", box=None, pad_edge=False)
-        for name, role, *stamps in rows:
-            table.add_row(
-                Text(plain(name)), role, *(time and moment(datetime.fromisoformat(time)) for time in stamps)
-            )
+        name, scope = Column("Name", overflow="fold"), Column("Scope", overflow="fold")
+        table = Table(name, "Role", scope, "Created", "Expires", "Revoked", box=None, pad_edge=False)
+        for token in listed:
+            reach = next((f"{noun} {token[key]}" for key, noun in _SCOPES.items() if token[key]), "all")
+            stamps = (token[key] for key in ("createdAt", "expiresAt", "revokedAt"))
+            texts = (Text(plain(text or "")) for text in (token["name"], token["role"], reach))
+            table.add_row(*texts, *(stamp and moment(datetime.fromisoformat(stamp)) for stamp in stamps))
         Console().print(table)
+
+
+def _text(time: times.Time | None) -> str | None:
+    return None if time is None else times.rfc3339(time)
 
 
 def _run(work: Callable[[Database], Awaitable[T]]) -> T:

@@ -1,5 +1,6 @@
 """Every closed set of names. Each is written with its descriptions, which the GraphQL schema shows."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -9,21 +10,29 @@ _Enum = TypeVar("_Enum", bound=type[StrEnum])
 DESCRIPTIONS: dict[type[StrEnum], dict[str, str]] = {}
 
 
-def _described(written: _Enum) -> _Enum:
+def _described(written: _Enum, value_of: Callable[[str], str] = str) -> _Enum:
     """Turns `NAME = "description"` into a member whose value is its name, which is how it is stored."""
-    made: Any = StrEnum(written.__name__, {name: name for name in written.__members__}, module=__name__)
+    made: Any = StrEnum(
+        written.__name__, {name: value_of(name) for name in written.__members__}, module=__name__
+    )
     made.__doc__ = written.__doc__
     DESCRIPTIONS[made] = {member.name: member.value for member in written}
     return made
 
 
-class Role(StrEnum):
-    """What a token may do."""
+def _described_in_lower_case(written: _Enum) -> _Enum:
+    return _described(written, str.lower)
 
-    READER = "reader"
-    USER = "user"
-    COORDINATOR = "coordinator"
-    ADMIN = "admin"
+
+@_described_in_lower_case
+class Role(StrEnum):
+    """What a token may do within its scope."""
+
+    READER = "Query and subscribe."
+    USER = "Also send group messages, pause, resume, cancel, and decide under the USER policy."
+    WORKER = "Read, claim workers' wakes, renew and finish their Turns, and write as one of those Turns."
+    COORDINATOR = "All but deleting, repairing, lifting a user's Stop and deciding under the USER policy."
+    ADMIN = "Everything."
 
 
 @_described
@@ -43,9 +52,10 @@ class RunStatus(StrEnum):
 class PauseCause(StrEnum):
     """Who paused a Run."""
 
-    USER = "A `user` or `admin` token: a person's Stop, which a coordinator should not undo."
+    USER = "A `user` or `admin` token: a person's Stop, which only such a token lifts."
     COORDINATOR = "A `coordinator` token."
     RECOVERY = "`recoverConversation`, after the coordinator restarted."
+    BUDGET = "The Run used up its `wakeBudget`."
 
 
 @_described
@@ -179,7 +189,7 @@ class FinalityBlocker(StrEnum):
 
     ACTIVE_TURNS = "A Turn is QUEUED or RUNNING."
     OPEN_TASKS = "A task is PENDING or IN_PROGRESS."
-    UNREAD_MESSAGES = "A message is unread."
+    UNREAD_MESSAGES = "A message is unread, other than the notices APPROVAL_CANCELLED and SUBAGENT_FAILED."
     PENDING_APPROVALS = "An approval is undecided."
 
 
@@ -192,6 +202,7 @@ class EventKind(StrEnum):
     CONVERSATION_IMPORTED = "It was imported from legacy data."
     RUN_CREATED = "A Run and its coordinator mapping were created: `runId`, `number`, `status`."
     RUN_STATUS_CHANGED = "A Run moved: `runId`, `status`, `previous`, `pausedBy`."
+    RUN_UPDATED = "A Run's metadata was changed: `runId`, `fields`."
     RUN_DELETED = "A Run was deleted: `runId`."
     SESSION_MAPPED = "A Session joined a Run: `runId`, `sessionId`, `role`, `memberId`, `replacesSessionId`."
     SESSION_DELETED = "An unmapped legacy Session was deleted: `sessionId`."
@@ -202,7 +213,7 @@ class EventKind(StrEnum):
     APPROVAL_CHANGED = (
         "An approval was asked or settled: `runId`, `approvalId`, `memberId`, `taskId`, `status`."
     )
-    WAKES_EXHAUSTED = "A member's third wake in a row failed: `runId`, `sessionId`, `memberId`."
+    WAKES_EXHAUSTED = "A member's last try at a wake failed: `runId`, `sessionId`, `memberId`."
 
 
 @_described
@@ -224,5 +235,75 @@ class AnomalyKind(StrEnum):
     SOURCE_CHANGED = "A Conversation imported earlier now differs in the file."
 
 
+@_described
+class StopReason(StrEnum):
+    """Why a Turn's holder should stop working and finish the Turn as CANCELLED."""
+
+    RUN_PAUSED = "A user or the coordinator has paused its Run."
+    RUN_ENDED = "Its Run has ended."
+
+
+@_described
+class WakeState(StrEnum):
+    """Whether a member will be woken. It is in the first state, as listed here, that fits it."""
+
+    NONE = "It has no unread mail."
+    BUSY = "Its Session has an active Turn."
+    HELD = "The Run is not RUNNING."
+    EXHAUSTED = (
+        "Its tries are used up. Mail from the user or the coordinator, a resume or a respawn renews them."
+    )
+    BACKING_OFF = "It waits until `nextWakeAt`."
+    DUE = "The next claim that covers it will wake it."
+
+
+@_described
+class Stall(StrEnum):
+    """A reason why a live Run is getting nowhere."""
+
+    WAKES_EXHAUSTED = "A member's wakes are exhausted."
+    UNCLAIMED_MAIL = "A member has been due for 60 s, or has mail and no Session."
+    UNSTARTED_TURN = "A Turn has been QUEUED for 60 s, and none is running in its Session."
+    BLOCKED_BY_EARLIER_RUN = "The coordinator has mail, and still an active Turn for another Run."
+    UNLEASED_TURN = "A Turn has run for 10 minutes with no lease, so nothing would notice its holder's death."
+    IDLE = "Nobody works and the coordinator has been told; or every task is closed and it has been quiet for 60 s."
+    AWAITING_RESUME = "It has been paused by BUDGET or RECOVERY for 60 s."
+
+
+@_described
+class RunOrder(StrEnum):
+    """The time by which Runs are listed, newest first."""
+
+    CREATED = "`createdAt`."
+    ENDED = "`completedAt`. Only ended Runs are listed."
+    ACTIVITY = "`lastActivityAt`. Only live Runs are listed, and paging can miss one that moves meanwhile."
+
+
+@_described
+class ConversationOrder(StrEnum):
+    """The time by which Conversations are listed, newest first."""
+
+    CREATED = "`createdAt`."
+    ACTIVITY = "`lastActivityAt`. Paging can miss one that moves meanwhile."
+
+
+class NoticeKind(StrEnum):
+    """What a message from the system is about: the `notice` in its metadata. docs/api.md says when each is sent."""
+
+    TASK_READY = "TASK_READY"
+    TASK_COMPLETED = "TASK_COMPLETED"
+    APPROVAL_REQUESTED = "APPROVAL_REQUESTED"
+    APPROVAL_DECIDED = "APPROVAL_DECIDED"
+    APPROVAL_CANCELLED = "APPROVAL_CANCELLED"
+    RUN_RESUMED = "RUN_RESUMED"
+    TURN_FAILED = "TURN_FAILED"
+    WORKER_RESPAWNED = "WORKER_RESPAWNED"
+    WORK_REMAINS = "WORK_REMAINS"
+    WAKES_EXHAUSTED = "WAKES_EXHAUSTED"
+    SUBAGENT_FAILED = "SUBAGENT_FAILED"
+    RUN_IDLE = "RUN_IDLE"
+
+
 LIVE_STATUSES = (RunStatus.STARTING, RunStatus.RUNNING, RunStatus.PAUSED)
+ENDED_STATUSES = tuple(status for status in RunStatus if status not in LIVE_STATUSES)
 OPEN_STATUSES = (TaskStatus.PENDING, TaskStatus.IN_PROGRESS)

@@ -17,6 +17,7 @@ class Code(StrEnum):
     FORBIDDEN = auto()
     IDEMPOTENCY_CONFLICT = auto()
     ID_RETIRED = auto()
+    ID_TAKEN = auto()
     LIVE_RUN_EXISTS = auto()
     RUN_TERMINAL = auto()
     RUN_NOT_RUNNING = auto()
@@ -32,6 +33,7 @@ class Code(StrEnum):
     TASK_BLOCKED = auto()
     APPROVAL_NOT_PENDING = auto()
     PERSISTED_QUERY_NOT_SUPPORTED = auto()
+    HISTORY_CHANGED = auto()
     UNAVAILABLE = auto()
     INTERNAL = auto()
 
@@ -59,8 +61,21 @@ def too_large(field: str, limit: str) -> Refusal:
     return Refusal(Code.LIMIT_EXCEEDED, f"{field} is limited to {limit}.", field=field)
 
 
-def retired(noun: str, identifier: str) -> Refusal:
-    return Refusal(Code.ID_RETIRED, f"The {noun} id {identifier!r} was deleted and is retired. Use a new id.")
+def forbidden(field: str, message: str, **facts: Any) -> Refusal:
+    return Refusal(Code.FORBIDDEN, message, field=field, **facts)
+
+
+class Retired(Refusal):
+    def __init__(self, noun: str, identifier: str) -> None:
+        super().__init__(
+            Code.ID_RETIRED, f"The {noun} id {identifier!r} was deleted and is retired. Use a new id."
+        )
+        self.identifier = identifier
+
+
+def id_taken(identifier: str) -> Refusal:
+    """All that a token may learn of an id that is in use outside its scope."""
+    return Refusal(Code.ID_TAKEN, f"The id {identifier!r} is taken. Use a new id.")
 
 
 def unavailable(cause: str) -> Refusal:

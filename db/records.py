@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Table, case, func, select
+from sqlalchemy import Table, case, func, select, true
 
 from . import tables, visibility
 from .tables import Expression, SelectQuery, TableColumn
@@ -43,20 +43,48 @@ def _record(table: Table, *left_out: str) -> list[Expression]:
     return record
 
 
-CONVERSATION = _record(tables.conversations, "last_run_number", "legacy_run_id", "lost_runs", "source_hash")
-RUN = _record(tables.runs)
+_task, _approval = tables.tasks.c, tables.approvals.c
+
+_requested = select(true()).where(_approval.run_id == _task.run_id, _approval.task_id == _task.task_id)
+_requested = (
+    _requested.correlate_except(tables.approvals).order_by(_approval.status).limit(1).scalar_subquery()
+)
+_REQUIRES_APPROVAL = (_task.created_for_approval | _requested.is_not(None)).label("requires_approval")
+
+_LIVE_RUN_STATE = [
+    column.name for column in tables.conversations.c if column.name.startswith(("live_", "idle"))
+]
+CONVERSATION = _record(
+    tables.conversations,
+    *("last_run_number", "legacy_run_id", "lost_runs", "source_hash", "wakes_in_a_row", "may_have_work"),
+    *_LIVE_RUN_STATE,
+)
+RUN = _record(tables.runs, "tenant")
 SESSION = _record(tables.sessions, "parent_missing", "ambiguous")
-TURN = _record(tables.turns, "finished_by_holder", "lease_seconds", "claim_id", "message_ids")
+TURN = _record(
+    tables.turns,
+    "finished_by_holder",
+    "lease_seconds",
+    "claim_id",
+    "message_ids",
+    "holder_role",
+    "interrupted",
+)
 MESSAGE = _record(tables.messages)
-TASK = _record(tables.tasks)
-APPROVAL = _record(tables.approvals)
-EVENT = _record(tables.events)
+TASK = [*_record(tables.tasks, "created_for_approval"), _REQUIRES_APPROVAL]
+APPROVAL = _record(tables.approvals, "conversation_id", "tenant", "policy")
+EVENT = _record(tables.events, "activity_stored")
 ANOMALY = _record(tables.anomalies, "resolved")
 
 
 def in_visible_run(table: Table, record: list[Expression]) -> SelectQuery:
+    """The record, with the id of its Run's Conversation."""
     of_run = tables.runs.c.run_id == table.c.run_id
-    return select(*record).join_from(table, tables.runs, of_run).where(visibility.RUN)
+    return (
+        select(*record, tables.runs.c.conversation_id)
+        .join_from(table, tables.runs, of_run)
+        .where(visibility.RUN)
+    )
 
 
 def made(record: list[Expression], values: Mapping[str, object]) -> Any:

@@ -49,6 +49,7 @@ class TurnKey(Row):
 
 class TurnRow(TurnKey):
     run_id: str
+    conversation_id: str
     position: int
     status: TurnStatus
     started_at: Time | None
@@ -66,6 +67,7 @@ class TaskRow(Row):
     task_id: str
     status: TaskStatus
     owner_member_id: str | None
+    requires_approval: bool
 
 
 class ApprovalRow(Row):

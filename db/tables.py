@@ -80,10 +80,26 @@ conversations = _table(
     lost_runs=Boolean,
     source_hash=LargeBinary,
     input_hash=LargeBinary,
+    tenant=Text,
+    last_activity_at=Timestamp,
+    live_run_id=Text,
+    live_status=Text,
+    live_activity_at=Timestamp,
+    live_subagents=Integer,
+    wakes_in_a_row=Integer,
+    may_have_work=Boolean,
+    idle_check_at=Timestamp,
+    idle=Boolean,
+    idle_notice_id=Text,
 )
 
 labels = _table(
-    "labels", "label created_at conversation_id", label=Text, created_at=Timestamp, conversation_id=Text
+    "labels",
+    "label created_at conversation_id",
+    label=Text,
+    created_at=Timestamp,
+    conversation_id=Text,
+    tenant=Text,
 )
 
 runs = _table(
@@ -103,6 +119,9 @@ runs = _table(
     goal=DeferredText,
     summary=DeferredText,
     end_reason=DeferredText,
+    tenant=Text,
+    retry_delays_seconds=ARRAY(Integer),
+    wake_budget=Integer,
     metadata=DeferredText,
     input_hash=LargeBinary,
 )
@@ -137,6 +156,8 @@ turns = _table(
     claim_id=Text,
     attempt=Integer,
     message_ids=Texts,
+    holder_role=Text,
+    interrupted=Boolean,
     error=DeferredText,
     metadata=DeferredText,
     input_hash=LargeBinary,
@@ -153,13 +174,25 @@ messages = _table(
     to_member_id=Text,
     created_at=Timestamp,
     read_at=Timestamp,
+    actor=Text,
     text=DeferredText,
     metadata=DeferredText,
     input_hash=LargeBinary,
 )
 
 mailboxes = _table(
-    "mailboxes", "run_id member_id", run_id=Text, member_id=Text, failed_wakes=Integer, due_at=Timestamp
+    "mailboxes",
+    "run_id member_id",
+    run_id=Text,
+    member_id=Text,
+    failed_wakes=Integer,
+    due_at=Timestamp,
+    conversation_id=Text,
+    tenant=Text,
+    session_id=Text,
+    agent_id=Text,
+    for_root=Boolean,
+    busy=Boolean,
 )
 
 tasks = _table(
@@ -171,6 +204,7 @@ tasks = _table(
     status=Text,
     owner_member_id=Text,
     blocked_by=DeferredList,
+    created_for_approval=Boolean,
     created_at=Timestamp,
     updated_at=Timestamp,
     subject=DeferredText,
@@ -192,6 +226,9 @@ approvals = _table(
     created_at=Timestamp,
     decided_at=Timestamp,
     decided_by=Text,
+    conversation_id=Text,
+    tenant=Text,
+    policy=Text,
     title=DeferredText,
     content=DeferredText,
     feedback=DeferredText,
@@ -210,6 +247,9 @@ events = _table(
     run_id=Text,
     session_id=Text,
     details=DeferredText,
+    as_session_id=Text,
+    as_turn_id=Text,
+    activity_stored=Boolean,
 )
 
 requests = _table(
@@ -222,6 +262,8 @@ requests = _table(
 )
 
 deletions = _table("deletions", "", conversation_id=Text, run_id=Text)
+
+tombstones = _table("tombstones", "conversation_id", conversation_id=Text, tenant=Text, deleted_at=Timestamp)
 
 retired_ids = _table("retired_ids", "digest", digest=LargeBinary)
 
@@ -247,4 +289,20 @@ tokens = _table(
     role=Text,
     created_at=Timestamp,
     revoked_at=Timestamp,
+    token_id=Text,
+    maker_id=Text,
+    tenant=Text,
+    conversation_id=Text,
+    run_id=Text,
+    session_id=Text,
+    turn_id=Text,
+    expires_at=Timestamp,
 )
+
+# The tables that a table's triggers write to. A write to the first must be sent before the second is read.
+TRIGGERED = {
+    conversations.name: {labels.name, runs.name, mailboxes.name, approvals.name},
+    runs.name: {conversations.name},
+    mappings.name: {conversations.name, mailboxes.name},
+    turns.name: {mailboxes.name},
+}

@@ -3,12 +3,13 @@
 Making a datetime costs as much as the rest of a row, and most times in a row are never asked for.
 """
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from operator import itemgetter
 from typing import Annotated, TypeAlias
 
 import asyncpg
 import msgspec
+from sqlalchemy import ColumnElement, Interval, func
 
 Time: TypeAlias = Annotated[int, "timestamptz"]
 
@@ -28,6 +29,16 @@ async def carry_as_integers(connection: asyncpg.Connection) -> None:
         encoder=lambda time: (time,),
         decoder=itemgetter(0),
     )
+
+
+def seconds(count: object) -> ColumnElement[timedelta]:
+    """A number of seconds, or a SQL expression for one, as an interval."""
+    return func.make_interval(0, 0, 0, 0, 0, 0, count, type_=Interval)
+
+
+def of(moment: datetime) -> Time:
+    """For a datetime that has an offset."""
+    return (moment - _EPOCH.replace(tzinfo=UTC)) // _MICROSECOND
 
 
 def rfc3339(time: Time) -> str:

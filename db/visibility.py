@@ -1,25 +1,29 @@
 """Which rows exist for readers and writers. A deletion hides its rows at once, and they are purged later."""
 
-from sqlalchemy import or_, select
+from sqlalchemy import and_, or_, select
 
 from . import tables
 from .tables import Expression, deletions
 
 
-def no_deletion(conversation_id: Expression, covers: Expression) -> Expression:
-    """Whether the Conversation has no deletion for which `covers` holds.
+def _none(*where: Expression) -> Expression:
+    """Whether no deletion matches. OFFSET keeps this a probe: a plan for the empty table would join or hash it all."""
+    return ~select(deletions.c.run_id).where(*where).correlate_except(deletions).offset(0).exists()
 
-    There usually is none at all, which a statement finds out once. OFFSET keeps the rest a probe: a plan made
-    for the empty table would otherwise join or hash all of it.
-    """
-    found = select(deletions.c.run_id).correlate_except(deletions)
-    own = found.where(deletions.c.conversation_id == conversation_id, covers).offset(0)
-    return or_(~found.exists(), ~own.exists())
+
+# There usually is no deletion at all, which a statement finds out once.
+_NONE_AT_ALL = ~select(deletions.c.run_id).correlate_except(deletions).exists()
+
+
+def not_deleted(run_id: Expression) -> Expression:
+    """Whether that Run itself is not being deleted."""
+    return or_(_NONE_AT_ALL, _none(deletions.c.run_id == run_id))
 
 
 def visible(conversation_id: Expression, run_id: Expression | None = None) -> Expression:
-    whole = deletions.c.run_id.is_(None)
-    return no_deletion(conversation_id, whole if run_id is None else or_(whole, deletions.c.run_id == run_id))
+    """Two probes, each for one row. A Conversation may have thousands of deletions waiting."""
+    whole = _none(deletions.c.conversation_id == conversation_id, deletions.c.run_id.is_(None))
+    return or_(_NONE_AT_ALL, whole if run_id is None else and_(_none(deletions.c.run_id == run_id), whole))
 
 
 CONVERSATION = visible(tables.conversations.c.conversation_id)

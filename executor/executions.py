@@ -33,7 +33,7 @@ class Execution(Completion):
         Completion.__init__(self, plan, limits)
         self._variables = variables
         self._context = context
-        self._narrow = getattr(context, "for_reads", None)
+        self._narrow = getattr(context, "for_field", None)
         self._root = root
         self._ordinary_calls = 0
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
@@ -122,7 +122,7 @@ class Execution(Completion):
                 arguments = {}
             elif (arguments := step.arguments.fill_in(self._variables)) is None:
                 arguments = self._coerce(step.arguments)
-            context = self._narrow(step.below) if step.below and self._narrow else self._context
+            context = self._narrow(step.below, step.is_root) if self._narrow else self._context
             if step.is_root:
                 return step.resolve(context, **arguments)
             if step.resolve is not None:

@@ -48,7 +48,7 @@ class Resolver(NamedTuple):
 
     function: Callable[..., Any]
     is_root: bool = False
-    # A context with the method `for_reads` is told what will be read of the rows that it loads.
+    # A context with the method `for_field` is told what will be read of the rows that it loads.
     reads: Reads = None
     # Whether its values are rows that came with the parent, so that what is read of them counts for the parent.
     shares_row: bool = False

@@ -28,6 +28,7 @@ from graphql import (
     default_field_resolver,
     get_named_type,
     is_abstract_type,
+    is_leaf_type,
 )
 
 from . import fields, shapes, vectors
@@ -197,7 +198,11 @@ class Plan:
             self._arguments[identity] = Arguments(field, node)
             self._grew(self._arguments[identity].size())
         sets, named = (each.selection_set for each in nodes), get_named_type(field.type)
-        below = fields.union(self._reads_of(each, named) for each in sets if each)
+        below = (
+            None
+            if is_leaf_type(named)
+            else fields.union(self._reads_of(each, named) for each in sets if each)
+        )
         return Step(key, nodes, kind, field, self._arguments.get(identity), below)
 
     def _reads_of(self, selection_set: SelectionSetNode, kind: Any) -> fields.Reads:

@@ -1,7 +1,7 @@
 """Planning one Conversation: all of it, or none."""
 
 from ..db import json_text, tables
-from ..db.engine import writes
+from ..db.actors import SYSTEM
 from ..db.values import storable
 from . import boards, cells, findings, mail, plans, rows, runs, sessions, turns, workers
 from .plans import Plan
@@ -94,7 +94,7 @@ def _add_all(plan: Plan, unit: Unit, tree: dict[str, Session], history: dict[str
         "conversation_id": plan.root,
         "sequence": 1,
         "kind": "CONVERSATION_IMPORTED",
-        "actor": writes.SYSTEM.name,
+        "actor": SYSTEM.name,
         "session_id": plan.root,
         "details": json_text.dumps({"sessionId": plan.root, "runCount": len(history)}),
     }

@@ -1,6 +1,7 @@
-"""Alembic's entry point. `runner.migrate` hands it a connection that is already in a transaction."""
+"""Alembic's entry point. `runner.migrate` hands it a connection."""
 
 from alembic import context
 
 context.configure(**context.config.attributes)
-context.run_migrations()
+with context.begin_transaction():
+    context.run_migrations()

@@ -1,11 +1,12 @@
 """Bring a database to the newest revision, once, however many processes try at the same moment."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
 import asyncpg
-from sqlalchemy import Connection, NullPool, func, select
+from sqlalchemy import Connection, NullPool
 from sqlalchemy.exc import DBAPIError
 
 from ..db.engine import connections
@@ -19,9 +20,37 @@ REVISIONS = sorted(path.name.partition("_")[0] for path in (FOLDER / "versions")
 
 
 async def migrate(url: str) -> bool:
-    """Apply the missing revisions in one transaction. Returns whether there were any."""
-    if await _is_current(url):
-        return False
+    """Apply the missing revisions. Returns whether there were any."""
+    guard = await connections.connect(url, statement_cache_size=0)
+    try:
+        if await revision_of(guard) == REVISIONS[-1]:
+            return False
+        await _wait_for_turn(guard)
+        revision = await _current_revision(url)
+        if revision == REVISIONS[-1]:
+            return False
+        await _apply(url, is_new=revision is None)
+        return True
+    finally:
+        await guard.close()
+
+
+async def _wait_for_turn(guard: asyncpg.Connection) -> None:
+    """Takes a lock until the connection closes. It is a transaction's, since a pooler keeps no other.
+
+    An index that is built concurrently waits for every statement that began before it. So this asks again and again
+    for the lock, with statements that keep no snapshot, where one that waited for it would wait for ever.
+    """
+    await guard.execute(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
+    )
+    attempt = f"SELECT WHERE pg_try_advisory_xact_lock(hashtext('{VERSION_TABLE}'))"
+    while await guard.execute(attempt) == "SELECT 0":  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+
+
+async def _apply(url: str, is_new: bool) -> None:
+    """A new database is made in one transaction. An upgrade is not, so that servers can go on writing."""
     from sqlalchemy.ext.asyncio import create_async_engine
 
     engine = create_async_engine(
@@ -35,21 +64,22 @@ async def migrate(url: str) -> bool:
         },
     )
     try:
-        async with engine.begin() as connection:
-            return await connection.run_sync(_upgrade)
+        async with engine.connect() as connection:
+            await connection.run_sync(_upgrade, is_new)
     except (DBAPIError, asyncpg.PostgresError) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise Refusal(
-            Code.UNAVAILABLE, f"The database could not be migrated and is unchanged: {cause}"
-        ) from error
+        state = (
+            "is unchanged" if is_new else "still serves the release before. Mend the cause and migrate again"
+        )
+        raise Refusal(Code.UNAVAILABLE, f"The database could not be migrated and {state}: {cause}") from error
     finally:
         await engine.dispose()
 
 
-async def _is_current(url: str) -> bool:
+async def _current_revision(url: str) -> str | None:
     connection = await connections.connect(url, statement_cache_size=0)
     try:
-        return await revision_of(connection) == REVISIONS[-1]
+        return await revision_of(connection)
     finally:
         await connection.close()
 
@@ -84,19 +114,10 @@ def check_server(connection: asyncpg.Connection) -> None:
         )
 
 
-def _upgrade(connection: Connection) -> bool:
+def _upgrade(connection: Connection, is_new: bool) -> None:
     from alembic import command
     from alembic.config import Config
 
-    connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(VERSION_TABLE))))
-    applied: list[object] = []
-    config = Config(
-        attributes={
-            "connection": connection,
-            "version_table": VERSION_TABLE,
-            "on_version_apply": lambda *, step, **_: applied.append(step),
-        }
-    )
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE, "is_new": is_new})
     config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")
-    return bool(applied)

@@ -16,13 +16,13 @@ _MAX_LENGTH = 2000
 
 
 def encode(listing: Listing, parent: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A listing is ordered by one number, or by a time and then an id."""
+    """A listing is ordered by one number, or by a time and then an id or a number."""
     tag = blake2s(f"{listing.name}\n{parent}".encode(), digest_size=6).hexdigest()
     if len(listing.order) == 1:
         number = listing.order[0].name
         return [f"{tag}.{row[number]}" for row in rows]
     time, key = (column.name for column in listing.order)
-    return [f"{tag}.{row[time]}.{global_ids.encode(row[key])}" for row in rows]
+    return [f"{tag}.{row[time]}.{global_ids.encode(str(row[key]))}" for row in rows]
 
 
 def decode(listing: Listing, parent: str, cursor: str, field: str) -> tuple[Any, ...]:
@@ -43,4 +43,9 @@ def _position(listing: Listing, *parts: str) -> tuple[Any, ...]:
     bits = 63 if isinstance(listing.order[0].type, BigInteger) else 31
     if int(number) not in (times.RANGE if keys else range(2**bits)):
         raise ValueError(number)
-    return int(number), *(part for key in keys for part in global_ids.decode(key) or ())
+    ties = [part for key in keys for part in global_ids.decode(key) or ()]
+    if ties and isinstance(listing.order[-1].type, BigInteger):
+        if int(ties[0]) not in range(2**63):
+            raise ValueError(ties[0])
+        return int(number), *map(int, ties)
+    return int(number), *ties

@@ -1,129 +1,120 @@
-"""The live feed. Each subscriber reads the stored Events from its own position, so none is missed or repeated."""
+"""The feed of Events. Each subscriber reads the stored Events from its own position, so none is missed or repeated."""
 
 import asyncio
-import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from ..db.engine import listings
 from ..db.engine.database import Database
 from ..db.engine.lookups import Lookup
-from ..db.errors import Refusal, invalid, not_found
-from ..db.ownership import conversations, events
+from ..db.errors import Code, Refusal, invalid
+from ..db.ownership import changes, events
+from ..db.ownership.changes import Latest
 from ..db.rows import EventRow
+from ..db.times import Time
+from .loaders import Load
+from .polling import Poller, patiently
 
 # All that a slow subscriber holds in memory.
 PAGE_SIZE = 100
 CONVERSATIONS_PER_POLL = 1000
 POLL_SECONDS = 0.2
 POLL_SECONDS_BEHIND_DOORBELL = 1
-RETRY_SECONDS = 0.5
 
+# It starts with the subscriber's last Event, to show that this is still the stored one.
 _PAGE = listings.page(
-    events.OF_CONVERSATION, listings.PageForm(backward=False, after=True, before=False, filters=())
+    events.OF_CONVERSATION,
+    listings.PageForm(backward=False, after=True, before=False, filters=(), inclusive=True),
 )
 
 
-@dataclass
-class _Followers:
-    """This process's subscribers to one Conversation."""
+def history_changed() -> Refusal:
+    return Refusal(
+        Code.HISTORY_CHANGED,
+        "The database has gone back in time, as after a failover or a restore, so changes that you were sent may be "
+        "lost. Read again, and subscribe anew.",
+    )
 
-    announced: int = 0
-    bells: set[asyncio.Event] = field(default_factory=set)
 
-    def ring(self) -> None:
-        for bell in self.bells:
-            bell.set()
+class _Subscriber:
+    __slots__ = ("bell", "last_event_at", "sequence")
+
+    def __init__(self, sequence: int, last_event_at: Time | None) -> None:
+        self.bell = asyncio.Event()
+        self.sequence = sequence
+        self.last_event_at = last_event_at
 
 
 class Feed:
-    def __init__(
-        self, database: Database, load: Callable[[Lookup[..., Any], Sequence[Any]], Awaitable[list[Any]]]
-    ) -> None:
+    def __init__(self, database: Database, load: Load) -> None:
         self._database = database
         self._load = load
-        self._followers: dict[str, _Followers] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._subscribers: dict[str, set[_Subscriber]] = {}
+        self._poller = Poller(
+            self._poll, lambda: POLL_SECONDS_BEHIND_DOORBELL if database.doorbell.listening else POLL_SECONDS
+        )
+        self.close = self._poller.close
 
-    async def follow(self, conversation_id: str, after: int | None) -> AsyncGenerator[EventRow]:
-        """The Events after a sequence number, or from now, until the Conversation is deleted."""
-        (conversation,) = await self._load(conversations.LAST_SEQUENCE, [conversation_id])
-        if conversation is None:
-            raise not_found("Conversation", conversation_id, "conversationId")
-        last = conversation["last_event_sequence"]
+    async def follow(
+        self, conversation_id: str, latest: Latest, after: int | None
+    ) -> AsyncGenerator[EventRow]:
+        """The Events after a sequence number, or after the latest, until the Conversation is deleted."""
+        last = latest["last_event_sequence"]
         if after is not None and not 0 <= after <= last:
             raise invalid("afterSequence", f"must be from 0 to the Conversation's lastEventSequence, {last}")
-        position = last if after is None else after
-        self._start()
-        bell = asyncio.Event()
-        followers = self._followers.setdefault(conversation_id, _Followers(last))
-        followers.bells.add(bell)
+        subscriber = (
+            _Subscriber(last, latest["last_event_at"]) if after in (None, last) else _Subscriber(after, None)
+        )
+        # A process with no subscriber needs no listening connection.
+        if self._poller.start():
+            self._database.listen(self._ring)
+        others = self._subscribers.setdefault(conversation_id, set())
+        others.add(subscriber)
         try:
-            while True:
-                # Cleared before the read, so that a commit during it rings again.
-                bell.clear()
-                page = await self._patiently(_PAGE, (conversation_id, PAGE_SIZE, position))
-                if not page and await self._patiently(conversations.LAST_SEQUENCE, conversation_id) is None:
-                    return
+            while (page := await self._next_page(conversation_id, subscriber)) is not None:
                 for event in page:
                     yield event
-                    position = event["sequence"]
+                    subscriber.sequence, subscriber.last_event_at = event["sequence"], event["created_at"]
                 if len(page) < PAGE_SIZE:
-                    await bell.wait()
+                    await subscriber.bell.wait()
         finally:
-            followers.bells.remove(bell)
-            if not followers.bells:
-                del self._followers[conversation_id]
+            others.remove(subscriber)
+            if not others:
+                del self._subscribers[conversation_id]
 
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+    async def _next_page(self, conversation_id: str, subscriber: _Subscriber) -> list[EventRow] | None:
+        """None once the Conversation is deleted."""
+        # Cleared before the read, so that a commit during it rings again.
+        subscriber.bell.clear()
+        page: list[EventRow] = await self._read(_PAGE, (conversation_id, PAGE_SIZE + 1, subscriber.sequence))
+        if not page and await self._read(changes.LATEST, conversation_id) is None:
+            if (await self._read(changes.fate, (conversation_id, 0)))["was_deleted"]:
+                return None
+            raise history_changed()
+        stored_at = page[0]["created_at"] if page and page[0]["sequence"] == subscriber.sequence else None
+        if subscriber.last_event_at not in (None, stored_at):
+            raise history_changed()
+        subscriber.last_event_at = stored_at
+        return page if stored_at is None else page[1:]
 
-    async def _patiently(self, lookup: Lookup[..., Any], key: Any) -> Any:
-        """A subscription outlasts an outage of the database."""
-        while True:
-            with suppress(Refusal):
-                return (await self._load(lookup, [key]))[0]
-            await asyncio.sleep(RETRY_SECONDS)
+    async def _read(self, lookup: Lookup[..., Any], key: object) -> Any:
+        return (await patiently(lambda: self._load(lookup, [key])))[0]
 
-    def _start(self) -> None:
-        """With the first subscriber: a process that has none needs no listening connection."""
-        if self._tasks:
-            return
-        database = self._database
-        database.doorbell.on_ring = self._announce
-        self._tasks.append(asyncio.create_task(self._poll()))
-        # A pooler in transaction mode cannot deliver notifications.
-        if not database.behind_pooler:
-            self._tasks.append(asyncio.create_task(database.doorbell.listen(database.url)))
-
-    def _announce(self, conversation_id: str, sequence: int) -> None:
-        followers = self._followers.get(conversation_id)
-        if followers is not None and sequence > followers.announced:
-            followers.announced = sequence
-            followers.ring()
+    def _ring(self, conversation_id: str, may_wake: bool) -> None:
+        for subscriber in self._subscribers.get(conversation_id, ()):
+            subscriber.bell.set()
 
     async def _poll(self) -> None:
-        while True:
-            await asyncio.sleep(
-                POLL_SECONDS_BEHIND_DOORBELL if self._database.doorbell.listening else POLL_SECONDS
-            )
-            followed = list(self._followers.items())
-            try:
-                for start in range(0, len(followed), CONVERSATIONS_PER_POLL):
-                    await self._check(dict(followed[start : start + CONVERSATIONS_PER_POLL]))
-            except Refusal:
-                continue
-            except Exception:
-                logging.getLogger(__name__).exception("The feed's poll failed, and will be retried")
+        followed = list(self._subscribers)
+        for start in range(0, len(followed), CONVERSATIONS_PER_POLL):
+            await self._check(followed[start : start + CONVERSATIONS_PER_POLL])
 
-    async def _check(self, by_conversation: dict[str, _Followers]) -> None:
-        rows = await self._load(conversations.LAST_SEQUENCE, list(by_conversation))
-        for (conversation_id, followers), row in zip(by_conversation.items(), rows, strict=True):
-            if row is None:
-                followers.ring()
-            else:
-                self._announce(conversation_id, row["last_event_sequence"])
+    async def _check(self, conversation_ids: list[str]) -> None:
+        """Rings for any difference, and not only for a higher number, since numbers can go back."""
+        for conversation_id, row in zip(
+            conversation_ids, await self._load(changes.LATEST, conversation_ids), strict=True
+        ):
+            latest = row and (row["last_event_sequence"], row["last_event_at"])
+            for subscriber in self._subscribers.get(conversation_id, ()):
+                if latest != (subscriber.sequence, subscriber.last_event_at):
+                    subscriber.bell.set()

@@ -4,11 +4,12 @@ from collections.abc import Awaitable
 from typing import Any
 
 from ..db import values
-from ..db.control import claims
 from ..db.engine.lookups import Lookup
+from ..db.enums import SessionRole
+from ..db.errors import invalid
 from ..db.ownership import conversations, members, resolver, runs, sessions
-from ..db.work import turns, views
-from ..executor import Parents, Resolver
+from ..db.work import stalls, turns, views
+from ..executor import Parents, Resolver, union
 from . import relations
 from .context import Context
 
@@ -23,15 +24,40 @@ latest_run = relations.optional(runs.LATEST, "conversation_id")
 
 conversation = relations.required(conversations.BY_ID, "conversation_id")
 continued_from = relations.optional(runs.BY_ID, "continued_from_run_id")
+last_activity_at = relations.required(runs.last_activity, "run_id", column="value")
 roster = relations.optional(members.of_run, "run_id")
 view = relations.required(views.OF_RUN, "run_id")
-phase = relations.computed(views.phase)
-blockers = relations.computed(views.blockers)
+phase = relations.computed(views.phase, views.View)
+blockers = relations.computed(views.blockers, views.View)
 
 member_status = relations.required(members.status, "member_run_id", "session_id", column="value")
 unread_messages = relations.required(members.unread_count, "member_run_id", "member_id", column="value")
 
-parent = relations.optional(sessions.BY_ID, "session_parent_session_id")
+_MEMBER = "member_run_id", "member_id", "session_id"
+wake_state = relations.required(stalls.of_member, *_MEMBER, column="wake_state")
+next_wake_at = relations.value(stalls.of_member, "next_wake_at", *_MEMBER)
+
+_parent = relations.optional(sessions.BY_ID, "session_parent_session_id")
+# This is the one edge that can leave its Conversation: imported orphans can be assigned to any Run.
+parent = _parent._replace(
+    function=lambda rows, context: _parent.function(rows, context.with_scope_checked(True))
+)
+replaced_by = relations.optional(members.successor, "session_run_id", "session_id")
+_workers_member_id = relations.value(members.MAPPING, "member_id", "session_run_id", "session_id")
+
+
+async def _member_ids(rows: Parents, context: Context) -> list[str | None]:
+    found = await _workers_member_id.function(rows, context)
+    roles = (row["session_role"] for row in rows)
+    return [
+        members.COORDINATOR if role == SessionRole.COORDINATOR else each
+        for role, each in zip(roles, found, strict=True)
+    ]
+
+
+sessions_member_id = Resolver(
+    _member_ids, reads=union([_workers_member_id.reads, frozenset({"session_role"})])
+)
 active_turn = relations.optional(turns.current_of_session, "session_id")
 owning_run = Resolver(_runs_of, reads=frozenset({"run_id"}), shares_row=True)
 
@@ -39,7 +65,10 @@ run = relations.required(runs.BY_ID, "run_id")
 session = relations.required(sessions.BY_ID, "session_id")
 run_unless_deleted = relations.optional(runs.BY_ID, "run_id")
 session_unless_deleted = relations.optional(sessions.BY_ID, "session_id")
-wake_mail = relations.optional(claims.mail, "session_id", "turn_id")
+turns_member_id = relations.value(members.MAPPING, "member_id", "run_id", "session_id")
+stop_reason = relations.value(turns.stop_reason, "value", "run_id", unless="finished_at")
+events_turn = relations.optional(turns.of_event, "as_session_id", "as_turn_id", "run_id")
+viewers_turn = relations.optional(turns.BY_ID, "session_id", "turn_id")
 
 # What `ownerships` and `owner_runs` read.
 OWNERSHIP = frozenset({"session_id", "source", "run_id"})
@@ -82,3 +111,20 @@ def in_run(
 
 async def by_id(lookup: Lookup[..., Any], context: Context, identifier: str, field: str) -> Any:
     return (await context.load(lookup, (values.identifier(identifier, field),)))[0]
+
+
+def viewer(context: Context) -> dict[str, Any]:
+    actor = context.actor
+    scope = actor.scope._asdict() if actor.scope else {"tenant": None, "conversation_id": None}
+    turn = actor.turn or {"session_id": None, "turn_id": None}
+    return {"name": actor.name, "role": actor.role, "expires_at": actor.expires_at, **scope, **turn}
+
+
+def run_of_conversation(
+    rows: Parents, context: Context, number: int | None, message_id: str | None
+) -> Awaitable[Parents]:
+    if (number is None) == (message_id is None):
+        raise invalid("number", "or originatingMessageId must be given, and not both")
+    lookup = runs.WITH_NUMBER if message_id is None else runs.FROM_MESSAGE
+    key = number if message_id is None else values.identifier(message_id, "originatingMessageId")
+    return context.load(lookup, [(row["conversation_id"], key) for row in rows])

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from graphql import Undefined
+from graphql import GRAPHQL_MAX_INT, Undefined
 
 from ..db import json_text
-from ..db.errors import Refusal, invalid, too_large
+from ..db.access import delegation
+from ..db.errors import invalid, too_large
+from ..db.metadata import MAX_BYTES as MAX_METADATA_BYTES
+from ..db.metadata import oversized
 from ..db.values import identifier, storable
 from . import limits
 
@@ -36,13 +39,24 @@ def _few(values: list[Any], field: str) -> list[Any]:
     return values
 
 
+_delay = within(0, limits.MAX_DELAY_SECONDS)
+
+
+def _delays(values: list[int], field: str) -> list[int]:
+    if len(values) > limits.MAX_RETRY_DELAYS:
+        raise too_large(field, f"{limits.MAX_RETRY_DELAYS} delays")
+    return [_delay(value, field) for value in values]
+
+
+def _some_identifiers(values: list[str], field: str) -> list[str]:
+    if not values:
+        raise invalid(field, "must not be empty. To mean all, leave it out")
+    return identifiers(values, field)
+
+
 def _camel_case(name: str) -> str:
     first, *others = name.split("_")
     return first + "".join(map(str.capitalize, others))
-
-
-def _oversized(field: str) -> Refusal:
-    return too_large(field, f"{limits.MAX_METADATA_BYTES >> 10} KiB of JSON")
 
 
 def _measure(metadata: dict[str, Any], field: str) -> None:
@@ -64,8 +78,8 @@ def _measure(metadata: dict[str, Any], field: str) -> None:
                 else:
                     size += len(str(item))
                 size += 1
-                if size > limits.MAX_METADATA_BYTES:
-                    raise _oversized(field)
+                if size > MAX_METADATA_BYTES:
+                    raise oversized(field)
         if not level:
             return
     raise too_large(field, f"{limits.MAX_METADATA_DEPTH} levels of nesting")
@@ -75,7 +89,7 @@ class _Checker:
     """Checks one mutation's input, and weighs it: a variable that is used many times weighs that many times."""
 
     def __init__(self) -> None:
-        self._weight = 0
+        self.weight = 0
 
     def fields(self, given: dict[str, Any], _: str = "") -> dict[str, Any]:
         checked = {}
@@ -85,8 +99,8 @@ class _Checker:
         return checked
 
     def _weigh(self, size: int) -> None:
-        self._weight += size
-        if self._weight > limits.MAX_REQUEST_BYTES:
+        self.weight += size
+        if self.weight > limits.MAX_REQUEST_BYTES:
             raise too_large("input", f"{limits.MAX_REQUEST_BYTES >> 20} MiB")
 
     def text(self, value: str, field: str, limit: int = limits.MAX_TEXT_CHARACTERS) -> str:
@@ -111,8 +125,8 @@ class _Checker:
             value = storable(value)
             text = json_text.encode(value)
         size = len(text)
-        if size > limits.MAX_METADATA_BYTES:
-            raise _oversized(field)
+        if size > MAX_METADATA_BYTES:
+            raise oversized(field)
         self._weigh(size)
         return value
 
@@ -136,26 +150,34 @@ _NAMES_BY_CHECK: list[tuple[_Check, str]] = [
     (
         _plain(identifier),
         "conversation_id run_id session_id turn_id message_id task_id approval_id anomaly_id request_id claim_id "
+        "tenant name token_id "
         "agent_id member_id from_member_id to_member_id owner_member_id parent_session_id replaces_session_id "
         "originating_message_id continued_from_run_id",
     ),
     (_plain(identifiers), "labels message_ids blocked_by"),
     (_plain(within(1, limits.MAX_LEASE_SECONDS)), "lease_seconds"),
     (_plain(within(1, limits.MAX_WAKES)), "limit"),
+    (_plain(within(0, limits.MAX_WAIT_SECONDS)), "wait_seconds"),
+    (_plain(_delay), "retry_after_seconds"),
+    (_plain(_delays), "retry_delays_seconds"),
+    (_plain(within(1, GRAPHQL_MAX_INT)), "wake_budget"),
+    (_plain(within(1, delegation.MAX_SECONDS)), "expires_in_seconds"),
+    (_plain(_some_identifiers), "agent_ids"),
     (_Checker.title, "title subject"),
     (_Checker.text, "goal summary reason error text description output content feedback"),
-    (_Checker.metadata, "metadata"),
+    (_Checker.metadata, "metadata metadata_patch"),
     (_Checker.items, "workers tasks"),
-    (_Checker.fields, "as_turn"),
+    (_Checker.fields, "as_turn turn"),
     # GraphQL has checked these in full.
     (
         lambda _, value, field: value,
-        "starting cancel_live_run approval_policy outcome status decision if_paused_by",
+        "starting cancel_live_run approval_policy outcome status decision if_paused_by role requires_approval",
     ),
 ]
 _CHECKS = {name: (_camel_case(name), check) for check, names in _NAMES_BY_CHECK for name in names.split()}
 
 
-def check(given: dict[str, Any]) -> dict[str, Any]:
-    """A mutation's input as it will be stored, or a refusal that names the field."""
-    return _Checker().fields(given)
+def check(given: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """A mutation's input as it will be stored and the size of its texts, or a refusal that names the field."""
+    checker = _Checker()
+    return checker.fields(given), checker.weight

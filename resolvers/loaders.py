@@ -4,7 +4,7 @@ Concurrent requests thus share one statement. It starts after its last key arriv
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -20,17 +20,19 @@ from ..executor import union
 MOST_GROWTH = 3
 
 Keys = Sequence[Any]
-Load = tuple[Keys, Wanted]
+Request = tuple[Keys, Wanted]
+# `Loaders.load`, for whole rows.
+Load = Callable[[Lookup[..., Any], Keys], asyncio.Future[list[Any]]]
 
 
-class ColumnLoader(DataLoader[Load, Any]):
+class VectorLoader(DataLoader[Request, Any]):
     def __init__(self, database: Database, lookup: Lookup[..., Any]) -> None:
         super().__init__(cache=False)
         self._database = database
         self._lookup = lookup
         self._queued_keys = self._running = 0
 
-    def do_resolve_reject(self, key: Load, future: asyncio.Future[Any]) -> None:
+    def do_resolve_reject(self, key: Request, future: asyncio.Future[Any]) -> None:
         """Queues a list of keys, whole: the executor keeps one to 1,000 keys.
 
         This overrides aiodataloader's queueing, whose cap counts lists and which spends a task on each batch.
@@ -50,13 +52,13 @@ class ColumnLoader(DataLoader[Load, Any]):
             self._running += 1
             dispatch_queue(self)
 
-    async def batch_load_fn(self, loads: list[Load]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
+    async def batch_load_fn(self, loads: list[Request]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         try:
             return await self._load(loads)
         finally:
             self._running -= 1
 
-    async def _load(self, loads: list[Load]) -> list[Any]:
+    async def _load(self, loads: list[Request]) -> list[Any]:
         """For each load its values, or the exception that fails it."""
         vectors, wanted = zip(*loads, strict=True)
         keys = dict.fromkeys(chain.from_iterable(vectors))
@@ -74,11 +76,11 @@ class ColumnLoader(DataLoader[Load, Any]):
 class Loaders:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loaders: dict[Lookup[..., Any], ColumnLoader] = {}
+        self._loaders: dict[Lookup[..., Any], VectorLoader] = {}
 
     def load(self, lookup: Lookup[..., Any], keys: Keys, columns: Wanted = None) -> asyncio.Future[list[Any]]:
         """A value for each key. A key of None finds nothing."""
         loader = self._loaders.get(lookup)
         if loader is None:
-            loader = self._loaders[lookup] = ColumnLoader(self._database, lookup)
+            loader = self._loaders[lookup] = VectorLoader(self._database, lookup)
         return loader.load((keys, columns))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ..db.engine import listings
 from ..db.engine.listings import Listing, PageForm
-from ..db.errors import Refusal, invalid
+from ..db.errors import Code, Refusal, invalid
 from . import cursors, inputs, limits
 from .context import Context
 
@@ -51,6 +51,8 @@ async def pages(
     size = first if last is None else last
     size = limits.DEFAULT_PAGE_SIZE if size is None else _page_size(size, "last" if backward else "first")
     applied = {name: _filter_value(value) for name, value in filters.items() if value is not None}
+    if (any_of := listing.any_of) and any_of.every and any_of.needed(applied):
+        applied.setdefault(any_of.name, any_of.every)
     form = PageForm(backward, bool(after), bool(before), tuple(applied))
 
     keys: list[Any] = []
@@ -80,8 +82,19 @@ async def pages(
 
 
 async def page(context: Context, wanted: Filtered, paging: Paging) -> Page | Refusal:
-    """The page of a listing that has no parent."""
-    return (await pages(context, wanted, [""], paging))[0]
+    """The page of a listing that has no parent, within the token's scope."""
+    listing, filters = wanted
+    if (scope := context.scope) is not None:
+        if not {each.name for each in listing.filters}.issuperset(scope._fields):
+            raise Refusal(
+                Code.FORBIDDEN, f"{listing.name} needs a token with no scope, from the command line."
+            )
+        own = {name: value for name, value in scope._asdict().items() if value is not None}
+        # No id is empty, so asking for another tenant finds nothing.
+        filters = {**filters} | {
+            name: value if filters.get(name) in (None, value) else "" for name, value in own.items()
+        }
+    return (await pages(context.with_scope_checked(False), Filtered(listing, filters), [""], paging))[0]
 
 
 def _filter_value(value: Any) -> Any:

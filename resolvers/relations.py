@@ -24,9 +24,10 @@ def _deleted() -> Refusal:
     return Refusal(Code.NOT_FOUND, "This was deleted while it was being read.")
 
 
-def computed(compute: Callable[[Any], Any]) -> Resolver:
-    """A function of the whole parent."""
-    return Resolver(lambda rows, context: list(map(compute, rows)))
+def computed(compute: Callable[[Any], Any], row_type: type | None = None) -> Resolver:
+    """A function of the parent. If it takes a TypedDict, the type checker holds it to that type's columns."""
+    reads = row_type and frozenset(row_type.__annotations__)
+    return Resolver(lambda rows, context: list(map(compute, rows)), reads=reads)
 
 
 def optional(lookup: Lookup[..., Any], *key_names: str) -> Resolver:
@@ -46,6 +47,17 @@ def required(lookup: Lookup[..., Any], *key_names: str, column: str | None = Non
         return [_deleted() if row is None else row if column is None else row[column] for row in found]
 
     return load._replace(function=resolve)
+
+
+def value(lookup: Lookup[..., Any], column: str, *key_names: str, unless: str | None = None) -> Resolver:
+    """One column of what `lookup` finds, or null. A parent whose column `unless` is set is not looked up."""
+    key = itemgetter(*key_names)
+
+    async def resolve(rows: Parents, context: Context) -> list[Any]:
+        keys = [None if unless and row[unless] is not None else key(row) for row in rows]
+        return [row and row[column] for row in await context.load(lookup, keys)]
+
+    return Resolver(resolve, reads=frozenset([*key_names, *filter(None, [unless])]))
 
 
 def stored(column: TableColumn) -> Resolver:

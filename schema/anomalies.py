@@ -8,7 +8,7 @@ from ..db import tables
 from ..db.cleanup import repairs
 from ..db.enums import AnomalyKind
 from ..db.ownership import anomalies
-from ..resolvers.mutations import ADMIN
+from ..resolvers.mutations import ADMIN, Kind
 from .declarations import field, global_id, mutation, optional, stored
 from .payloads import SessionPayload
 from .relay import Node
@@ -57,6 +57,7 @@ class RepairMutations:
         SessionPayload,
         "Map an unmapped legacy Session to a Run, for good. It is the one way to map to an ended Run.",
         "NOT_FOUND SESSION_ALREADY_MAPPED RUN_NOT_IN_CONVERSATION MEMBER_TAKEN TURN_IN_PROGRESS LIMIT_EXCEEDED",
+        kind=Kind.REPAIR,
     )
     dismiss_anomaly = mutation(
         anomalies.dismiss,
@@ -65,4 +66,5 @@ class RepairMutations:
         AnomalyPayload,
         "Mark an anomaly resolved, and change nothing else.",
         "NOT_FOUND",
+        kind=Kind.REPAIR,
     )

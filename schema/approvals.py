@@ -8,9 +8,9 @@ from ..db import tables
 from ..db.enums import ApprovalDecision, ApprovalStatus
 from ..db.work import approvals
 from ..resolvers import fields
-from ..resolvers.mutations import COORDINATOR, USER
+from ..resolvers.mutations import USER, WORKER
 from .declarations import field, global_id, mutation, optional, resolved, stored
-from .inputs import AS_TURN, IMPORTED, RUN_ID, TurnInput
+from .inputs import AS_TURN, METADATA, OWN_METADATA, RUN_ID, TurnInput
 from .payloads import ApprovalPayload
 from .references import ARun
 from .relay import Node
@@ -35,7 +35,7 @@ class Approval(Node):
     status: ApprovalStatus = field("Whether and how it was settled.")
     feedback: str | None = stored(_column.feedback, "What the decider said.")
     decided_by: str | None = field("The name of the token that decided, or `system`.")
-    metadata: JSON = stored(_column.metadata, IMPORTED)
+    metadata: JSON = stored(_column.metadata, OWN_METADATA)
     created_at: datetime = field("When it was requested.")
     decided_at: datetime | None = field("When it was decided.")
 
@@ -45,9 +45,12 @@ class RequestApprovalInput:
     run_id: str = field(RUN_ID)
     approval_id: str = field("Your id for the request, unique in its Run. It also identifies a retry.")
     member_id: str = field(_MEMBER)
-    task_id: str | None = optional(f"{_TASK} It must be open and unblocked.")
+    task_id: str | None = optional(
+        f"{_TASK} It must be open and unblocked, and requires approval from then on."
+    )
     title: str = field(_TITLE)
     content: str = field(_CONTENT)
+    metadata: JSON | None = optional(METADATA)
     as_turn: TurnInput | None = optional(AS_TURN)
 
 
@@ -55,6 +58,7 @@ class RequestApprovalInput:
 class CancelApprovalInput:
     run_id: str = field(RUN_ID)
     approval_id: str = field("The request's id.")
+    as_turn: TurnInput | None = optional(AS_TURN)
 
 
 @strawberry.input(description="A decision on an approval request.")
@@ -67,7 +71,7 @@ class DecideApprovalInput(CancelApprovalInput):
 class ApprovalMutations:
     request_approval = mutation(
         approvals.request,
-        COORDINATOR,
+        WORKER,
         RequestApprovalInput,
         ApprovalPayload,
         "Ask for approval in a live Run. It supersedes the member's pending request for the same task.",
@@ -78,15 +82,15 @@ class ApprovalMutations:
         USER,
         DecideApprovalInput,
         ApprovalPayload,
-        "Decide a pending approval of a RUNNING Run, once, with the role that the Run's policy names. The member "
-        "gets a message.",
+        "Decide a pending approval of a RUNNING or PAUSED Run, once, with the role that the Run's policy names. "
+        "The member gets a message.",
         "NOT_FOUND FORBIDDEN APPROVAL_NOT_PENDING RUN_NOT_RUNNING RUN_TERMINAL",
     )
     cancel_approval = mutation(
         approvals.cancel,
-        COORDINATOR,
+        WORKER,
         CancelApprovalInput,
         ApprovalPayload,
-        "Withdraw a pending approval request.",
+        "Withdraw a pending approval request. Its member gets a message, unless it did so itself.",
         "NOT_FOUND APPROVAL_NOT_PENDING RUN_TERMINAL",
     )

@@ -3,8 +3,8 @@
 import strawberry
 
 from ..db.cleanup import deletion
-from ..resolvers.mutations import ADMIN
-from .declarations import field, mutation
+from ..resolvers.mutations import ADMIN, Kind
+from .declarations import deletion_of, field, mutation
 from .inputs import CONVERSATION_ID, RunInput
 from .payloads import DeletionPayload
 
@@ -30,7 +30,8 @@ class DeletionMutations:
         "Delete an ended Run with its workers, subagents, Turns, messages, tasks and approvals, and retire their "
         "ids. Other Runs lose only their lineage link to it, and Events stay.",
         "NOT_FOUND RUN_IS_LIVE TURN_IN_PROGRESS",
-        deletes="Run",
+        kind=Kind.PLAIN,
+        payload=deletion_of("Run"),
     )
     delete_conversation = mutation(
         deletion.delete_conversation,
@@ -39,7 +40,7 @@ class DeletionMutations:
         DeletionPayload,
         "Delete a Conversation with all its Runs, Sessions and Events, and retire their ids.",
         "NOT_FOUND RUN_IS_LIVE",
-        deletes="Conversation",
+        payload=deletion_of("Conversation"),
     )
     delete_session = mutation(
         deletion.delete_session,
@@ -48,5 +49,6 @@ class DeletionMutations:
         DeletionPayload,
         "Delete an unmapped legacy Session with its Turns, and retire its id. Its children stay.",
         "NOT_FOUND SESSION_ALREADY_MAPPED TURN_IN_PROGRESS",
-        deletes="Session",
+        kind=Kind.REPAIR,
+        payload=deletion_of("Session"),
     )

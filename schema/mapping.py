@@ -3,9 +3,9 @@
 import strawberry
 
 from ..db.control import mapping
-from ..resolvers.mutations import COORDINATOR
+from ..resolvers.mutations import COORDINATOR, WORKER
 from .declarations import field, mutation, optional
-from .inputs import METADATA, RUN_ID
+from .inputs import AS_TURN, METADATA, RUN_ID, TurnInput
 from .payloads import RunPayload, SessionPayload
 from .scalars import JSON
 
@@ -23,7 +23,7 @@ class WorkerInput:
     metadata: JSON | None = optional(METADATA)
     replaces_session_id: str | None = optional(
         "To respawn a member, its current Session. The new one takes over its mail and tasks. The old one's "
-        "Turns are cancelled, and it keeps resolving to this Run."
+        "Turns and its subagents' are cancelled, and it keeps resolving to this Run."
     )
 
 
@@ -31,6 +31,7 @@ class WorkerInput:
 class MapWorkerSessionsInput:
     run_id: str = field(RUN_ID)
     workers: list[WorkerInput] = field("The workers. All are mapped, or none.")
+    as_turn: TurnInput | None = optional(AS_TURN)
 
 
 @strawberry.input(description="A new subagent Session.")
@@ -41,6 +42,7 @@ class MapSubagentSessionInput:
     agent_id: str | None = optional(_AGENT_ID)
     title: str | None = optional(_TITLE)
     metadata: JSON | None = optional(METADATA)
+    as_turn: TurnInput | None = optional(AS_TURN)
 
 
 @strawberry.type
@@ -52,13 +54,13 @@ class MappingMutations:
         RunPayload,
         "Create worker Sessions and map them to a live Run, for good.",
         "NOT_FOUND RUN_TERMINAL SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN MEMBER_TAKEN IDEMPOTENCY_CONFLICT "
-        "ID_RETIRED LIMIT_EXCEEDED",
+        "ID_RETIRED ID_TAKEN LIMIT_EXCEEDED",
     )
     map_subagent_session = mutation(
         mapping.map_subagent,
-        COORDINATOR,
+        WORKER,
         MapSubagentSessionInput,
         SessionPayload,
         "Create a subagent Session and map it to its parent's live Run, for good.",
-        "NOT_FOUND RUN_TERMINAL SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN IDEMPOTENCY_CONFLICT ID_RETIRED",
+        "NOT_FOUND RUN_TERMINAL SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN IDEMPOTENCY_CONFLICT ID_RETIRED ID_TAKEN",
     )

@@ -64,13 +64,19 @@ def connection(
 ) -> Callable[[Callable[..., Filtered]], Any]:
     """Makes a connection field of a function that takes its filters, and says what to list.
 
-    `parent` is the column that has the parent's id. Without one it is a root field.
+    `parent` is the column that has the parent's id. Without one it is a root field, whose function may
+    also take the `context` first.
     """
 
     def declare(choose: Callable[..., Filtered]) -> Any:
+        filters = dict(Signature.from_callable(choose).parameters)
+        needs_context = filters.pop("context", None) is not None
+
         def of_root(context: Context, **given: Any) -> Any:
             bounds = Paging(*(given.pop(name, None) for name in _PAGING))
-            return paging.page(context, choose(**given), bounds)
+            return paging.page(
+                context, choose(context, **given) if needs_context else choose(**given), bounds
+            )
 
         def of_parents(rows: Parents, context: Context, **given: Any) -> Any:
             bounds = Paging(*(given.pop(name, None) for name in _PAGING))
@@ -79,7 +85,7 @@ def connection(
         resolve, kind = of_root if parent is None else of_parents, Parameter.POSITIONAL_OR_KEYWORD
         *leading, _ = Signature.from_callable(resolve).parameters.values()
         bounds = [Parameter(name, kind, annotation=type_, default=None) for name, type_ in _PAGING.items()]
-        parameters = [*leading, *bounds, *Signature.from_callable(choose).parameters.values()]
+        parameters = [*leading, *bounds, *filters.values()]
         resolve.__dict__["__signature__"] = Signature(parameters, return_annotation=Connection[node])
         if parent is None:
             return root_field(description=description)(resolve)

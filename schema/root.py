@@ -15,6 +15,7 @@ from .query import Query
 from .runs import RunMutations
 from .scalars import SCALARS
 from .tasks import TaskMutations
+from .tokens import TokenMutations
 from .turns import TurnMutations
 
 
@@ -32,6 +33,7 @@ class Mutation(
     MessageMutations,
     TaskMutations,
     ApprovalMutations,
+    TokenMutations,
     RepairMutations,
 ):
     pass

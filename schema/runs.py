@@ -7,8 +7,17 @@ import strawberry
 
 from ..db import tables
 from ..db.control import messages
-from ..db.enums import ApprovalPolicy, ApprovalStatus, MemberStatus, PauseCause, RunStatus, SessionRole
-from ..db.ownership import runs, sessions
+from ..db.enums import (
+    ApprovalPolicy,
+    ApprovalStatus,
+    EventKind,
+    MemberStatus,
+    PauseCause,
+    RunStatus,
+    SessionRole,
+    WakeState,
+)
+from ..db.ownership import events, runs, sessions
 from ..db.work import approvals, tasks, turns
 from ..executor import Parents, Vector, vector_field
 from ..resolvers import fields, inputs, relations
@@ -19,7 +28,7 @@ from .declarations import argument, field, global_id, mutation, optional, resolv
 from .inputs import CONVERSATION_ID, METADATA
 from .mapping import WorkerInput
 from .payloads import RunPayload
-from .references import AConversation, AMessage, AnApproval, ARun, ASession, ATask, ATurn
+from .references import AConversation, AMessage, AnApproval, AnEvent, ARun, ASession, ATask, ATurn
 from .relay import Node, connection, paged
 from .scalars import JSON
 from .views import RunView
@@ -32,7 +41,8 @@ Statuses = Annotated[list[RunStatus] | None, argument("Only Runs in one of these
 
 
 @strawberry.type(description="The coordinator or a worker, as seen in one Run.")
-class Member:
+class Member(Node):
+    id: strawberry.ID = global_id("Member")
     member_id: str = field("Its name in the Run. The coordinator's is `coordinator`.")
     role: SessionRole = stored(tables.sessions.c.role, "COORDINATOR or WORKER.")
     status: MemberStatus = resolved(
@@ -41,6 +51,10 @@ class Member:
     session: ASession = resolved(relations.ITSELF, "Its current Session, which a respawn replaces.")
     unread_messages: int = resolved(
         fields.unread_messages, "How many of this Run's messages to it are unread."
+    )
+    wake_state: WakeState = resolved(fields.wake_state, "Whether it will be woken, or why not.")
+    next_wake_at: datetime | None = resolved(
+        fields.next_wake_at, "From when it is due, while DUE or BACKING_OFF."
     )
 
 
@@ -64,6 +78,11 @@ class Run(Node):
     created_at: datetime = field("When it was created.")
     updated_at: datetime = field("When its status last changed.")
     completed_at: datetime | None = field("When it ended, in whichever way. Null while it is live.")
+    last_activity_at: datetime = resolved(
+        fields.last_activity_at, "The time of its latest Event, which it may trail by 1 s."
+    )
+    retry_delays_seconds: list[int] = field("How long a member waits after each failed wake.")
+    wake_budget: int | None = field("How many wakes in a row it gets without progress. Null is no limit.")
     members: list[Member] = resolved(
         fields.roster, "The coordinator, then the current workers as they were mapped."
     )
@@ -74,7 +93,22 @@ class Run(Node):
         "Every Session mapped to it, subagents and replaced workers too.",
     )
     turns = paged(turns.OF_RUN, ATurn, "Its Turns, oldest first.")
-    tasks = paged(tasks.OF_RUN, ATask, "Its task board, oldest first.")
+
+    @connection(ATask, "Its task board, oldest first.", "run_id")
+    @staticmethod
+    def tasks(
+        owner_member_id: Annotated[str | None, argument("Only the tasks that this member owns.")] = None,
+    ) -> Filtered:
+        return Filtered(
+            tasks.OF_RUN, {"owner_member_id": inputs.optional_identifier(owner_member_id, "ownerMemberId")}
+        )
+
+    @connection(AnEvent, "Everything that happened in it, oldest first.", "run_id")
+    @staticmethod
+    def events(
+        kind: Annotated[list[EventKind] | None, argument("Only Events of these kinds.")] = None,
+    ) -> Filtered:
+        return Filtered(events.OF_RUN, {"kind": kind})
 
     @vector_field(description="One of its tasks, or null.", reads=_RUN_ID)
     @staticmethod
@@ -102,9 +136,16 @@ class Run(Node):
     def messages(
         to_member_id: Annotated[str | None, argument("Only messages to this member.")] = None,
         unread_only: Annotated[bool, argument("Only messages that are still unread.")] = False,
+        from_member_id: Annotated[str | None, argument("Only messages from this member.")] = None,
     ) -> Filtered:
         listing = messages.UNREAD_OF_RUN if unread_only else messages.OF_RUN
-        return Filtered(listing, {"to_member_id": inputs.optional_identifier(to_member_id, "toMemberId")})
+        return Filtered(
+            listing,
+            {
+                "to_member_id": inputs.optional_identifier(to_member_id, "toMemberId"),
+                "from_member_id": inputs.optional_identifier(from_member_id, "fromMemberId"),
+            },
+        )
 
     @connection(AnApproval, "Its approval requests, oldest first.", "run_id")
     @staticmethod
@@ -129,6 +170,14 @@ class CreateRunInput:
     approval_policy: ApprovalPolicy = field("Who decides its approvals.", default=ApprovalPolicy.COORDINATOR)
     workers: list[WorkerInput] | None = optional("Workers to map in the same transaction.")
     metadata: JSON | None = optional(METADATA)
+    retry_delays_seconds: list[int] | None = optional(
+        "How long a member waits after each failed wake: up to 10 delays of 0 to 86,400, by default 60 and 300. It has "
+        "one try more than there are delays."
+    )
+    wake_budget: int | None = optional(
+        "How many wakes in a row it gets with no task completed and no group message, by default 1,000. The claim "
+        "for one more pauses it by BUDGET."
+    )
 
 
 @strawberry.type
@@ -139,6 +188,6 @@ class RunMutations:
         CreateRunInput,
         RunPayload,
         "Record a Conversation's next Run, with its coordinator mapping and its workers.",
-        "NOT_FOUND LIVE_RUN_EXISTS IDEMPOTENCY_CONFLICT ID_RETIRED RUN_NOT_IN_CONVERSATION SESSION_ALREADY_MAPPED "
-        "SESSION_NOT_IN_RUN MEMBER_TAKEN LIMIT_EXCEEDED",
+        "NOT_FOUND LIVE_RUN_EXISTS IDEMPOTENCY_CONFLICT ID_RETIRED ID_TAKEN RUN_NOT_IN_CONVERSATION "
+        "SESSION_ALREADY_MAPPED SESSION_NOT_IN_RUN MEMBER_TAKEN LIMIT_EXCEEDED",
     )

@@ -7,13 +7,14 @@ import strawberry
 
 from ..db import tables
 from ..db.enums import OwnershipSource, SessionRole, UnresolvedReason
+from ..db.work import turns
 from ..executor import Parents, Vector, vector_field
 from ..resolvers import fields
 from ..resolvers.context import Context
 from .declarations import argument, field, global_id, resolved, stored
 from .inputs import METADATA
 from .references import ARun, ASession, ATurn
-from .relay import Node
+from .relay import Node, paged
 from .scalars import JSON
 
 _column = tables.sessions.c
@@ -46,6 +47,13 @@ class Session(Node):
         _column.role, "The part that it plays. Null for an unmapped legacy Session."
     )
     parent: ASession | None = resolved(fields.parent, "The Session that spawned it. A worker's is the root.")
+    member_id: str | None = resolved(
+        fields.sessions_member_id, "The member that it is or, if replaced, was. A subagent is none."
+    )
+    replaced_by: ASession | None = resolved(
+        fields.replaced_by, "The Session that a respawn put in its place."
+    )
+    turns = paged(turns.OF_SESSION, ATurn, "Its Turns, oldest first. A root's are of all its Runs.")
     active_turn: ATurn | None = resolved(
         fields.active_turn, "Its RUNNING Turn, or else its oldest QUEUED one."
     )

@@ -8,9 +8,9 @@ from ..db import tables
 from ..db.enums import TaskStatus
 from ..db.work import tasks
 from ..resolvers import fields
-from ..resolvers.mutations import COORDINATOR
+from ..resolvers.mutations import WORKER
 from .declarations import field, global_id, mutation, optional, resolved, stored
-from .inputs import AS_TURN, IMPORTED, REQUEST_ID, RUN_ID, TurnInput
+from .inputs import AS_TURN, METADATA, METADATA_PATCH, OWN_METADATA, REQUEST_ID, RUN_ID, TurnInput
 from .payloads import TasksPayload
 from .references import ARun
 from .relay import Node
@@ -34,8 +34,11 @@ class Task(Node):
     blocked_by: list[str] = stored(
         _column.blocked_by, "The ids of the tasks that it depends on, open or not."
     )
+    requires_approval: bool = field(
+        "Whether only the right to decide can complete it. It holds from its creation or its first request, for good."
+    )
     output: str | None = stored(_column.output, "What came of it.")
-    metadata: JSON = stored(_column.metadata, IMPORTED)
+    metadata: JSON = stored(_column.metadata, OWN_METADATA)
     created_at: datetime = field("When it was created.")
     updated_at: datetime = field("When it last changed.")
 
@@ -49,6 +52,10 @@ class TaskInput:
     blocked_by: list[str] | None = optional(
         "Tasks on the board or in this input that must close first. No cycles."
     )
+    requires_approval: bool = field(
+        "Let only an approval, or whoever may decide one, complete it.", default=False
+    )
+    metadata: JSON | None = optional(METADATA)
 
 
 @strawberry.input(description="Tasks to add to a Run's board.")
@@ -65,6 +72,7 @@ class UpdateTaskInput:
     status: TaskStatus | None = optional("Its new status.")
     owner_member_id: str | None = optional("Its new owner, or null for none.")
     output: str | None = optional("What came of it, or null for nothing.")
+    metadata_patch: JSON | None = optional(METADATA_PATCH)
     as_turn: TurnInput | None = optional(AS_TURN)
     request_id: str | None = optional(REQUEST_ID)
 
@@ -73,7 +81,7 @@ class UpdateTaskInput:
 class TaskMutations:
     create_tasks = mutation(
         tasks.create,
-        COORDINATOR,
+        WORKER,
         CreateTasksInput,
         TasksPayload,
         "Add PENDING tasks to a live Run. A dependency cycle is `INVALID_INPUT`.",
@@ -81,10 +89,11 @@ class TaskMutations:
     )
     update_task = mutation(
         tasks.edit,
-        COORDINATOR,
+        WORKER,
         UpdateTaskInput,
         TasksPayload,
-        "Change an open task in a live Run. Closing it cancels its pending approvals and messages the owners of the "
+        "Change an open task in a live Run. Closing it or changing its owner cancels its pending approvals. Closing it "
+        "messages the owners of the "
         "tasks that it unblocks. A worker's completed task messages the coordinator.",
         "NOT_FOUND RUN_TERMINAL TASK_BLOCKED INVALID_TRANSITION IDEMPOTENCY_CONFLICT TURN_ENDED SESSION_NOT_IN_RUN",
     )

@@ -1,15 +1,17 @@
 """The schema with its limits, shared by HTTP, WebSockets and the command line."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-from ..db.access.tokens import Actor
+from ..db.actors import Actor
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
 from ..executor import Bound, Engine, Limits
 from ..resolvers import json
 from ..resolvers.context import Context, Services
+from ..resolvers.exchanges import Exchange
 from ..schema.root import schema
 from . import failures, logs
 
@@ -21,6 +23,7 @@ LIMITS = Limits()
 class Api:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.claims = services.claims
         self._engine = Engine(schema, LIMITS)
 
     @classmethod
@@ -34,9 +37,16 @@ class Api:
         operation = self._engine.prepare(query, name)
         return operation.kind, operation.bind(variables)
 
-    async def answer(self, bound: Bound, actor: Actor, request_id: str, event: Any = None) -> Answer:
+    async def answer(
+        self, bound: Bound, actor: Actor, request_id: str, event: Any = None, exchange: Exchange | None = None
+    ) -> Answer:
         """Executes a query, a mutation or one event of a subscription, remembering nothing of the last."""
-        result = await bound.execute(Context(self._services, actor), event)
+        try:
+            result = await bound.execute(Context(self._services, actor, exchange), event)
+        except asyncio.CancelledError:
+            for undo in exchange.if_abandoned if exchange else ():
+                undo()
+            raise
         if result.errors:
             return {"data": result.data, "errors": failures.of_fields(result.errors, request_id)}
         return {"data": result.data}
@@ -53,8 +63,10 @@ class Api:
         )
         return json.encode({"data": None, "errors": failures.of_request(refusal, request_id)})
 
-    async def events(self, bound: Bound, actor: Actor) -> AsyncIterator[Any]:
-        return await bound.source(Context(self._services, actor))
+    async def events(
+        self, bound: Bound, actor: Actor, exchange: Exchange | None = None
+    ) -> AsyncIterator[Any]:
+        return await bound.source(Context(self._services, actor, exchange))
 
     async def execute(self, query: str, variables: dict[str, Any] | None, actor: Actor) -> Answer:
         """The answer that an HTTP client would decode, for callers in this process."""

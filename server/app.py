@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..db.cleanup import purge
-from ..db.control import recovery
+from ..db.cleanup import chores, purge
+from ..db.control import backlog, recovery
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
 from . import failures, metrics, watchdog
@@ -54,11 +54,15 @@ class App(Starlette):
             Api.open(database) as api,
         ):
             access = Access(database)
-            self.state.database = database
+            api.claims.most_waiting = settings.max_waiting_claims
+            self.state.database, self.claims, self.leases = database, api.claims, recovery.Leases(database)
+            self._backlog = metrics.Backlog(partial(backlog.measure, database))
             self.endpoint = Endpoint(api, access, settings)
             self.sockets = Sockets(api, access, settings)
             async with watchdog.running(
-                leases=partial(recovery.fail_lapsed, database),
+                leases=self.leases.step,
+                idleness=partial(chores.check_idleness, database),
+                expiry=watchdog.seldom(partial(chores.remove_expired, database)),
                 purge=partial(purge.step, database),
                 revocations=self.sockets.close_revoked,
                 gauges=self._sample_gauges,
@@ -101,6 +105,7 @@ class App(Starlette):
 
     async def _metrics(self, _: Request) -> Response:
         await self._sample_gauges()
+        await self._backlog.sample()
         return Response(metrics.render(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _sample_gauges(self) -> bool:
@@ -110,6 +115,7 @@ class App(Starlette):
         metrics.pool_in_use.set(in_use)
         metrics.pool_waiting.set(waiting)
         metrics.requests.set(self.endpoint.in_flight)
+        metrics.waiting_claims.set(self.claims.count)
         metrics.sockets.set(len(self.sockets.open))
         metrics.socket_operations.set(sum(len(socket.operations) for socket in self.sockets.open))
         return False

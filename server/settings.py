@@ -33,6 +33,7 @@ class Settings:
     max_requests: int = 1000
     max_sockets: int = 2000
     max_socket_operations: int = 100
+    max_waiting_claims: int = 4000
     drain_seconds: int = 0
     log_level: str = "info"
     graphiql_dir: Path = field(default_factory=_default_graphiql_dir)
@@ -77,6 +78,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "max_requests": _number,
     "max_sockets": _number,
     "max_socket_operations": _number,
+    "max_waiting_claims": _number,
     "drain_seconds": partial(_number, least=0),
     "log_level": _log_level,
     "graphiql_dir": lambda text: Path(os.path.expanduser(text)),

@@ -9,6 +9,7 @@ from ..db.errors import Refusal
 from . import logs, metrics
 
 PAUSE_SECONDS = 0.5
+SELDOM_SECONDS = 5
 
 Job = Callable[[], Awaitable[bool]]
 """One bounded round of work. It returns whether there is more to do at once."""
@@ -24,6 +25,16 @@ async def running(**jobs: Job) -> AsyncIterator[None]:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+
+
+def seldom(job: Job) -> Job:
+    async def after_a_pause() -> bool:
+        await asyncio.sleep(SELDOM_SECONDS)
+        while await job():
+            pass
+        return False
+
+    return after_a_pause
 
 
 async def _repeat(name: str, job: Job) -> None:

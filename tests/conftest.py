@@ -125,7 +125,7 @@ async def team(api, sql):
 @pytest.fixture
 def patient_watchdog(monkeypatch):
     """It keeps its place in a lock's queue for as long as a test takes to line up a rival."""
-    monkeypatch.setattr(recovery, "QUEUE_TIMEOUT", "10s")
+    monkeypatch.setattr(recovery, "QUEUE_SECONDS", 10)
 
 
 @pytest.fixture

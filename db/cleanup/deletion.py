@@ -63,9 +63,9 @@ def _delete_turns(session_id: str) -> Query:
 
 
 async def _repeat(write: Write, was_deleted: Call[tuple[bool]], noun: str) -> str:
-    """Deleting what is gone succeeds, unless it never existed."""
+    """Deleting what is gone succeeds, unless it never existed, or a token with a scope could not know that it did."""
     (identifier,) = was_deleted.arguments
-    if not (await write.one(was_deleted))[0]:
+    if write.actor.scope is not None or not (await write.one(was_deleted))[0]:
         raise not_found(noun, identifier, f"{noun.lower()}Id")
     return identifier
 
@@ -90,7 +90,7 @@ async def delete_conversation(write: Write, conversation_id: str, cancel_live_ru
     conversation = await write.try_lock(locks.conversation(conversation_id))
     if conversation is None:
         return await _repeat(write, _session_was_deleted(conversation_id), "Conversation")
-    if live_run_id := conversation["live_run_id"]:
+    if live_run_id := write.conversation.live_run_id:
         if not cancel_live_run:
             message = f"Run {live_run_id!r} is live. End it first, or set cancelLiveRun."
             raise Refusal(Code.RUN_IS_LIVE, message, liveRunId=live_run_id)
@@ -111,8 +111,8 @@ async def delete_session(write: Write, session_id: str) -> str:
     if not session["visible"]:
         return session_id
     if session["role"] is not None:
-        raise sessions.already_exists(session, "It is deleted only with its Run or Conversation")
-    if active := await write.maybe(turn_endings.active_of_sessions([session_id])):
+        raise sessions.already_exists(write, session, "It is deleted only with its Run or Conversation")
+    if active := await write.maybe(turn_endings.active_of_session(session_id)):
         raise turn_endings.in_progress(session_id, active["turn_id"], active["run_id"])
     if conversation:
         write.emit(EventKind.SESSION_DELETED, session_id=session_id)

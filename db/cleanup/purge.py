@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from sqlalchemy import Table, any_, delete, exists, func, literal_column, null, select, true, update
 
 from .. import tables
-from ..engine import locks, writes
+from ..actors import SYSTEM
+from ..engine import locks, transactions
 from ..engine.database import Database
 from ..engine.statements import Call, Query, Statement, among, statement
-from ..engine.writes import SYSTEM, Write
+from ..engine.writes import Write
 from ..enums import SessionRole
 from ..ownership import anomalies, retired_ids
 from ..ownership.runs import BY_NUMBER
@@ -29,8 +30,16 @@ class _Deletion(locks.Locked):
 
 @statement(_Deletion)
 def _lock_next() -> Query:
-    locked = locks.lock_of(deletions.c.conversation_id, skip_locked=True)
+    locked = locks.lock_of(deletions.c.conversation_id)
     return select(deletions.c.run_id, locked, locks.NOW).join_from(deletions, locked, true()).limit(1)
+
+
+@statement(tuple[str])
+def _deleted_runs(conversation_id: str) -> Query:
+    own = select(deletions.c.run_id).where(
+        deletions.c.conversation_id == conversation_id, deletions.c.run_id.is_not(None)
+    )
+    return own.order_by(deletions.c.run_id).limit(RUNS_PER_STEP)
 
 
 @statement(tuple[str])
@@ -127,7 +136,7 @@ def _delete_conversation(conversation_id: str) -> Query:
 
 async def step(database: Database) -> bool:
     """Purge one batch. Returns whether there was anything to do."""
-    found, _ = await writes.run(database, SYSTEM, _step)
+    found, _ = await transactions.run(database, SYSTEM, _step)
     return found
 
 
@@ -137,7 +146,7 @@ async def _step(write: Write) -> bool:
         return False
     write.hold(target)
     if target["run_id"] is not None:
-        await _purge_runs(write, [target["run_id"]])
+        await _purge_runs(write, await _ids(write, _deleted_runs(write.conversation_id)))
     elif run_ids := await _ids(write, _newest_runs(write.conversation_id)):
         await _purge_runs(write, run_ids)
     else:

@@ -19,14 +19,10 @@ EVIDENCE = "turnRunIds"
 _session = tables.sessions.c
 
 
-class _LockedSession(sessions.Described):
-    conversation_id: str | None
-
-
-@statement(_LockedSession)
+@statement(sessions.Described)
 def lock_session(session_id: str) -> Query:
     """An orphan has no Conversation whose lock could cover it."""
-    this = select(*sessions.DESCRIBED, _session.conversation_id).where(_session.session_id == session_id)
+    this = select(*sessions.DESCRIBED).where(_session.session_id == session_id)
     return this.with_for_update(of=tables.sessions)
 
 
@@ -63,12 +59,12 @@ async def assign(write: Write, session_id: str, run_id: str, member_id: str | No
     if session["role"] is not None:
         if session["run_id"] == run_id and (await write.one(_member_id(run_id, session_id)))[0] == member_id:
             return await write.one(sessions.BY_ID(session_id))
-        raise sessions.already_exists(session, "Only an unmapped legacy Session can be assigned")
+        raise sessions.already_exists(write, session, "Only an unmapped legacy Session can be assigned")
     if session["conversation_id"] not in (None, write.conversation_id):
         raise runs.not_in_conversation(run_id, "runId")
     if member_id is not None:
         members.require_room(len(run["roster"]) + 1)
-    active = await write.all(turn_endings.active_of_sessions([session_id]))
+    active = await write.all(turn_endings.active_of_session(session_id))
     role = SessionRole.SUBAGENT if member_id is None else SessionRole.WORKER
     sessions.map_to(write, run_id, [sessions.NewSession(session_id, role, member_id)])
     with refusing(
@@ -78,6 +74,7 @@ async def assign(write: Write, session_id: str, run_id: str, member_id: str | No
         ),
     ):
         await write.all(_assign(session_id, write.conversation_id, run_id, role))
+    write.conversation.may_wake = True
     await write.all(_fence_descendants([session_id], run_id))
     await write.all(anomalies.resolve_settled([session_id]))
     return await write.one(sessions.BY_ID(session_id))

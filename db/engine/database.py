@@ -10,16 +10,17 @@ import asyncpg
 
 from .. import times
 from ..errors import Refusal
-from . import connections, outages, poolers, pools
-from .doorbell import Doorbell
+from . import batches, connections, lines, outages, poolers, pools
+from .doorbell import Doorbell, Listener
 from .statements import Call
 
 T = TypeVar("T")
 
 STATEMENT_SECONDS = 10
+LOCK_SECONDS = 5
 
 # Neither a stuck lock nor a frozen replica may hold a Conversation for long.
-_TIMEOUTS = {"lock_timeout": "'5s'", "idle_in_transaction_session_timeout": "'15s'"}
+_TIMEOUTS = {"lock_timeout": f"'{LOCK_SECONDS}s'", "idle_in_transaction_session_timeout": "'15s'"}
 # Every statement is a few index probes, so one plan serves all arguments. A plan is kept for as long as its
 # connection, and one made while a table was small must not scan that table once it is large.
 PLANNING = {
@@ -45,7 +46,15 @@ class Database:
         self._outages = outages.Outages()
         self.doorbell = Doorbell(self.fetch)
         # Writes may wait on locks, so they are never given the whole pool.
-        self._write_slots = asyncio.Semaphore(max(1, pool_size - max(1, pool_size // 5)))
+        for_writes = max(1, pool_size - max(1, pool_size // 5))
+        self._write_slots = asyncio.Semaphore(for_writes)
+        # Shared transactions carry the heartbeats, and so have slots that other writes cannot take.
+        for_single_writes = max(1, for_writes - batches.MOST_AT_ONCE)
+        self._single_slots = asyncio.Semaphore(for_single_writes)
+        # Only so many of those may wait for a Conversation that another process has locked.
+        self.lock_waiters = asyncio.Semaphore(for_single_writes // 2)
+        self.lines = lines.Lines()
+        self.batches = batches.Batches(self.transaction)
         self._pool = pools.Pool(pool_size, self._connect)
         self.usage = self._pool.usage
 
@@ -57,6 +66,7 @@ class Database:
         try:
             yield database
         finally:
+            await database.batches.close()
             await database.doorbell.close()
             await database._pool.close()
 
@@ -109,10 +119,25 @@ class Database:
         """Run one statement outside any transaction, on a snapshot that is taken after this call."""
         return self._use(lambda connection: connection.fetch(text, *arguments))
 
-    async def transaction(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    def listen(self, listener: Listener) -> None:
+        """Pass it the rings of every replica. A pooler in transaction mode delivers only this process's."""
+        self.doorbell.add_listener(listener, None if self.behind_pooler else self.url)
+
+    async def write(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+        """The transaction of a single write."""
+        await self._take(self._single_slots)
+        try:
+            return await self.transaction(work)
+        finally:
+            self._single_slots.release()
+
+    async def transaction(
+        self, work: Callable[[asyncpg.Connection], Awaitable[T]], lock_timeout: str = ""
+    ) -> T:
         async def transact(connection: asyncpg.Connection) -> T:
             try:
-                await connection.execute(self._begin)
+                shorter = lock_timeout and f";SET LOCAL lock_timeout = '{lock_timeout}'"
+                await connection.execute(self._begin + shorter)
                 result = await work(connection)
                 await connection.execute("COMMIT")
             except BaseException:
@@ -120,12 +145,14 @@ class Database:
                 raise
             return result
 
-        slots = self._write_slots
-        await (self._pool.wait_for(slots.acquire) if slots.locked() else slots.acquire())
+        await self._take(self._write_slots)
         try:
             return await self._use(transact)
         finally:
-            slots.release()
+            self._write_slots.release()
+
+    def _take(self, slots: asyncio.Semaphore) -> Awaitable[object]:
+        return self._pool.wait_for(slots.acquire) if slots.locked() else slots.acquire()
 
     async def _use(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         try:

@@ -1,6 +1,7 @@
-"""Tells every replica that a Conversation has new Events. Only a hint: the feed also polls."""
+"""Tells every replica that a Conversation has changed. It is only a hint: whoever listens also polls."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,9 +12,13 @@ from ..errors import Refusal
 from . import connections
 from .statements import Query, statement
 
-CHANNEL = "runroster_events"
-GATHER_SECONDS = 0.02
+CHANNEL = "runroster_changes"
+# The first ring is sent at once, and those that follow are gathered for this long.
+GATHER_SECONDS = 0.01
 RECONNECT_SECONDS = 1
+
+# It gets the Conversation's id, and whether a member there may have become due.
+Listener = Callable[[str, bool], None]
 
 
 @statement()
@@ -23,38 +28,50 @@ def _notify(payloads: list[str]) -> Query:
 
 class Doorbell:
     def __init__(self, fetch: Callable[..., Awaitable[object]]) -> None:
-        self.on_ring: Callable[[str, int], None] = lambda conversation_id, sequence: None
         self.listening = False
         self._fetch = fetch
-        self._unsent: dict[str, int] = {}
+        # By this it knows its own rings, which it has already passed on.
+        self._name = secrets.token_hex(6)
+        self._listeners: list[Listener] = []
+        self._unsent: dict[str, bool] = {}
         self._sender: asyncio.Task[None] | None = None
+        self._receiver: asyncio.Task[None] | None = None
 
-    def ring(self, conversation_id: str, sequence: int) -> None:
+    def add_listener(self, listener: Listener, url: str | None) -> None:
+        """With a `url`, other processes' rings are heard too, on a connection outside the pool."""
+        self._listeners.append(listener)
+        if url is not None and self._receiver is None:
+            self._receiver = asyncio.create_task(self._receive(url))
+
+    def ring(self, conversation_id: str, may_wake: bool) -> None:
         """Call after the commit: NOTIFY takes a global lock, which inside a write would serialise commits."""
-        self.on_ring(conversation_id, sequence)
-        self._unsent[conversation_id] = max(sequence, self._unsent.get(conversation_id, 0))
+        for listener in self._listeners:
+            listener(conversation_id, may_wake)
+        self._unsent[conversation_id] = may_wake or self._unsent.get(conversation_id, False)
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send())
 
+    async def close(self) -> None:
+        if self._receiver is not None:
+            self._receiver.cancel()
+        await asyncio.gather(*filter(None, (self._sender, self._receiver)), return_exceptions=True)
+
     async def _send(self) -> None:
         while self._unsent:
-            await asyncio.sleep(GATHER_SECONDS)
             rings, self._unsent = self._unsent, {}
             with suppress(Refusal):
-                await self._fetch(_notify([f"{number} {key}" for key, number in rings.items()]))
+                await self._fetch(
+                    _notify([f"{self._name} {may_wake:d} {key}" for key, may_wake in rings.items()])
+                )
+            await asyncio.sleep(GATHER_SECONDS)
 
-    async def close(self) -> None:
-        if self._sender is not None:
-            await self._sender
-
-    async def listen(self, url: str) -> None:
-        """Pass other processes' rings to `on_ring` until cancelled, on a connection outside the pool."""
+    async def _receive(self, url: str) -> None:
         while True:
             with suppress(Refusal, OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
-                await self._listen_once(await connections.connect(url))
+                await self._receive_on(await connections.connect(url))
             await asyncio.sleep(RECONNECT_SECONDS)
 
-    async def _listen_once(self, connection: asyncpg.Connection) -> None:
+    async def _receive_on(self, connection: asyncpg.Connection) -> None:
         lost = asyncio.Event()
         try:
             connection.add_termination_listener(lambda _: lost.set())
@@ -66,5 +83,7 @@ class Doorbell:
             connection.terminate()
 
     def _hear(self, connection: object, process_id: int, channel: str, payload: object) -> None:
-        sequence, _, conversation_id = str(payload).partition(" ")
-        self.on_ring(conversation_id, int(sequence))
+        sender, may_wake, conversation_id = str(payload).split(" ", 2)
+        if sender != self._name:
+            for listener in self._listeners:
+                listener(conversation_id, may_wake == "1")

@@ -29,10 +29,12 @@ class Lookup(Vectorised[P, R]):
     keys_per_batch = 300
     # The columns that are never left out.
     essential = frozenset({"n"})
+    # The column that names a row's Conversation. Without one, no token with a scope can start from this lookup.
+    home: str | None = None
 
     def query(self) -> SelectQuery:
-        keys, arguments = self._calls()
-        found = self._limited(self._build(*arguments)).lateral("found")
+        keys, arguments = self._calls(detached=True)
+        found = self._limited(self.build(*arguments)).lateral("found")
         return select(keys.c.n, found).join_from(keys, found, true())
 
     def _limited(self, query: SelectQuery) -> SelectQuery:
@@ -79,10 +81,12 @@ def list_lookup(row: type[T]) -> Callable[[Callable[P, SelectQuery]], ListLookup
     return lambda build: ListLookup(build, row)
 
 
-def by(row: type[T], query: SelectQuery, *columns: TableColumn) -> Lookup[..., T]:
+def by(row: type[T], query: SelectQuery, *columns: TableColumn, home: str | None = None) -> Lookup[..., T]:
     """The row of `query` whose `columns` equal the key."""
     types = {column.name: Text() if isinstance(column.type, Text) else column.type for column in columns}
-    return Lookup(lambda *key: query.where(*map(eq, columns, key)), row, types)
+    found = Lookup(lambda *key: query.where(*map(eq, columns, key)), row, types)
+    found.home = home
+    return found
 
 
 @cache

@@ -5,7 +5,7 @@ change joins a statement only if it uses no table that the statement already wri
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
@@ -60,3 +60,13 @@ def _combined(changes: tuple[Statement[..., Any], ...], main: str, parameters: i
     if opening is None:
         return f"WITH {', '.join(parts)} {main}"
     return f"{opening[0]}{', '.join(parts)}, {main[opening.end() :]}"
+
+
+def merged(stages: Iterable[Stage]) -> Stage:
+    """One stage for those of several writes, which must touch different rows."""
+    whole: Stage = {}
+    for stage in stages:
+        for change, calls in stage.items():
+            whole.setdefault(change, []).extend(calls)
+    # In one order, so that there are few different statements to prepare.
+    return dict(sorted(whole.items(), key=lambda item: id(item[0])))

@@ -78,10 +78,11 @@ class _Compiler(PGCompiler_asyncpg):
     def visit_bindparam(self, bindparam: BindParameter[Any], *args: Any, **options: Any) -> str:
         if bindparam.required:
             return f"${self._numbers[bindparam.key]}::{bindparam.type.compile(_DIALECT)}"
-        if isinstance(bindparam.value, StrEnum):
-            return self.render_literal_value(bindparam.value.value, Text())
         constant = self.render_literal_bindparam(bindparam, **options)
         return f"({constant})" if bindparam.expanding else constant
+
+    def render_literal_value(self, value: Any, type_: Any) -> str:
+        return super().render_literal_value(value, Text() if isinstance(value, StrEnum) else type_)
 
 
 class Compiled(NamedTuple):
@@ -105,8 +106,8 @@ class Call(NamedTuple, Generic[R]):
 
 class Statement(Generic[P, R]):
     def __init__(self, build: Callable[P, Any], row: type[R], types: dict[str, Any] | None = None) -> None:
-        self._build: Callable[..., Any] = build
-        self._row = row
+        self.build: Callable[..., Any] = build
+        self.row = row
         parameters = signature(build).parameters
         self.types = types or {name: sql_type(given.annotation) for name, given in parameters.items()}
         self._names = list(self.types)
@@ -119,7 +120,7 @@ class Statement(Generic[P, R]):
         return calls[0]
 
     def query(self) -> Query:
-        return self._build(*(self._parameter(name, kind) for name, kind in self.types.items()))
+        return self.build(*(self._parameter(name, kind) for name, kind in self.types.items()))
 
     @staticmethod
     def _parameter(name: str, kind: Any) -> BindParameter[Any]:
@@ -130,8 +131,8 @@ class Statement(Generic[P, R]):
     def compiled(self) -> Compiled:
         query = self.query()
         text, columns = _Compiler(query, self.types).string, list(map(str, query.exported_columns.keys()))
-        if missing := set(getattr(self._row, "__required_keys__", ())).difference(columns):
-            raise TypeError(f"{self._build.__qualname__} lacks {sorted(missing)} of {self._row.__name__}.")
+        if missing := set(getattr(self.row, "__required_keys__", ())).difference(columns):
+            raise TypeError(f"{self.build.__qualname__} lacks {sorted(missing)} of {self.row.__name__}.")
         written = re.findall(r"(?:INSERT INTO|UPDATE|DELETE FROM) (agent_org_\w+)", text)
         return Compiled(text, columns, frozenset(re.findall(r"agent_org_\w+", text)), frozenset(written))
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from types import NoneType
 from typing import Any
 
-from sqlalchemy import FromClause, Table, Text, func, select, type_coerce
+from sqlalchemy import FromClause, Table, Text, func, literal_column, select, type_coerce
 from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
 
 from ..tables import Expression, Texts
@@ -28,22 +28,29 @@ class Vectorised(Statement[P, R]):
             arrays[index] = [None if ids is None else SEPARATOR.join(ids) for ids in arrays[index]]
         return arrays
 
-    def _calls(self) -> tuple[FromClause, list[Expression]]:
-        """That table, whose column `n` counts from 1, and the arguments for the body."""
+    def _calls(self, *, detached: bool = False) -> tuple[FromClause, list[Expression]]:
+        """That table, whose column `n` counts from 1, and the arguments for the body.
+
+        A detached argument brings no table into the FROM of a subquery that uses it. SQLAlchemy would otherwise add
+        the table of calls again where it cannot correlate, and the subquery would see every call's values.
+        """
         kinds = {name: Text() if isinstance(kind, ARRAY) else kind for name, kind in self.types.items()}
         arrays = func.unnest(*(self._parameter(name, ARRAY(kind)) for name, kind in kinds.items()))
         calls = arrays.table_valued(*kinds, with_ordinality="n").render_derived("given")
-        arguments: list[Expression] = [calls.c[name] for name in kinds]
+        arguments: list[Expression] = [
+            literal_column(f"given.{name}", kind) if detached else calls.c[name]
+            for name, kind in kinds.items()
+        ]
         for index in self._lists:
             arguments[index] = func.string_to_array(arguments[index], SEPARATOR, type_=Texts)
         return calls, arguments
 
-    def query(self) -> Query:
-        return self._build(*self._calls()[1])
-
 
 class Change(Vectorised[P, None]):
     """An INSERT, UPDATE or DELETE that returns nothing, for `Write.apply`."""
+
+    def query(self) -> Query:
+        return self.build(*self._calls()[1])
 
     @cached_property
     def only_adds(self) -> bool:

@@ -1,60 +1,32 @@
-"""The one way to write: a transaction that locks its Conversation, checks, changes and appends Events."""
+"""The one way to write: lock a Conversation, check, change and append Events. `transactions` runs it."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import asyncpg
-from sqlalchemy import update
 
 from .. import json_text
-from ..enums import EventKind, Role
-from ..errors import Refusal, retired, unavailable
+from ..actors import Actor
+from ..enums import EventKind
+from ..errors import Refusal
 from ..json_text import JsonObject
 from ..rows import TurnKey
-from ..tables import conversations, events
+from ..tables import TRIGGERED, conversations, events
 from ..times import Time
-from . import pending
-from .database import Database
+from . import pending, scopes
+from .batches import Channel
+from .lines import Busy, Place
 from .locks import Lock, Locked
+from .lookups import Lookup
 from .statements import Call, Query, T
+from .states import ConversationState
 from .vectors import change, insert_rows
 
 LockedRow = TypeVar("LockedRow", bound=Locked)
 
-ATTEMPTS = 3
-# Ids are global, but a write locks only its own Conversation. When another Conversation takes an id in
-# between, running the write again finds that out and says so.
-_RACED_IDS = {"session_id_is_global", "run_id_is_global"}
-_RETIRED_IDS = {"session_id_is_not_retired": "Session", "run_id_is_not_retired": "Run"}
-
-
-class Actor(NamedTuple):
-    name: str
-    role: Role
-
-
-SYSTEM = Actor("system", Role.ADMIN)
-
-
-@dataclass(slots=True)
-class Counters:
-    """The numbers on a locked Conversation's row. A write changes them here, and they are stored with it."""
-
-    conversation_id: str
-    last_event_sequence: int
-    last_run_number: int
-    run_count: int
-
-
-@change
-def _store_counters(conversation_id: str, sequence: int, last_run_number: int, run_count: int) -> Query:
-    return (
-        update(conversations)
-        .where(conversations.c.conversation_id == conversation_id)
-        .values(last_event_sequence=sequence, last_run_number=last_run_number, run_count=run_count)
-    )
+_UNSCOPED = (None, None)
+_OWN_TABLES = (conversations.name, events.name)
 
 
 @change
@@ -67,56 +39,64 @@ def _append_event(
     run_id: str | None,
     session_id: str | None,
     details: str,
+    as_session_id: str | None,
+    as_turn_id: str | None,
 ) -> Query:
-    return insert_rows(events, locals())
+    return insert_rows(events, locals() | {"activity_stored": True})
 
 
 class Write:
-    """One transaction. `apply` and `emit` only note a change, which is sent before anything that could tell."""
+    """One attempt. `apply` and `emit` only note a change, which is sent before anything that could tell."""
 
-    conversation: Counters
+    # The Conversation that was locked last, and the time of that. Changes and Events belong to it.
+    conversation: ConversationState
     now: Time
 
-    def __init__(self, connection: asyncpg.Connection, actor: Actor, as_turn: TurnKey | None) -> None:
+    def __init__(self, channel: Channel, place: Place, actor: Actor, as_turn: TurnKey | None) -> None:
         self.actor = actor
         self.as_turn = as_turn
+        # `authority` sets these: that it has looked at the Turn, and the member whose doing this write is.
+        self.authorised = False
+        self.member_id: str | None = None
         self.changed = False
-        # The Conversations that got Events.
-        self.logged: dict[str, Counters] = {}
-        self._connection = connection
-        self._held: dict[str, Counters] = {}
-        self._current: Counters | None = None
+        self.changed_conversations: dict[str, ConversationState] = {}
+        self._channel = channel
+        self._place = place
+        self._held: dict[str, ConversationState] = {}
         self._pending = pending.Pending()
         self._events: list[Call[None]] = []
         # The Conversations whose row is still to be updated, as each must be that had anything changed.
-        self._touched: dict[str, Counters] = {}
+        self._touched: dict[str, ConversationState] = {}
 
     @property
     def conversation_id(self) -> str:
         return self.conversation.conversation_id
 
     async def lock(self, call: Call[LockedRow]) -> LockedRow:
-        """Lock a Conversation and read, with a call of a `Lock`. Finding nothing is NOT_FOUND."""
+        """Lock a Conversation and read, with a call of a `Lock`. Finding nothing in scope is NOT_FOUND."""
         row = await self.try_lock(call)
         if row is None:
             raise cast(Lock[..., Any], call.statement).refusal(*call.arguments)
         return row
 
     async def try_lock(self, call: Call[LockedRow]) -> LockedRow | None:
-        row: Any = await self.maybe(call)
-        if row is not None and row["is_stale"]:
-            row = await self.maybe(call)
-        if row is not None:
-            self.hold(row)
+        call = Call(call.statement, (*call.arguments, *(self.actor.scope or _UNSCOPED)))
+        while (row := cast(Any, await self.maybe(call))) is not None:
+            if row["locked_conversation_id"] is None or not self._place.try_turn(row["conversation_id"]):
+                raise Busy(row["conversation_id"])
+            if not row["is_stale"]:
+                self.hold(row)
+                break
         return row
 
-    def hold(self, row: Locked) -> None:
-        """Make the Conversation that this row locked the one that changes and Events belong to."""
+    def hold(self, row: Locked) -> ConversationState:
+        """Turn to the Conversation that this row has locked."""
         key, self.now = row["locked_conversation_id"], row["now"]
-        counters = Counters(
-            key, row["locked_last_event_sequence"], row["locked_last_run_number"], row["locked_run_count"]
-        )
-        self.conversation = self._current = self._held.setdefault(key, counters)
+        if key not in self._held:
+            self._held[key] = ConversationState.of(row)
+            self._place.try_turn(key)
+        self.conversation = self._held[key]
+        return self.conversation
 
     def emit(
         self,
@@ -125,48 +105,52 @@ class Write:
         session_id: str | None = None,
         details: JsonObject | None = None,
     ) -> None:
-        facts = {"runId": run_id, "sessionId": session_id} | (details or {})
+        facts = {"runId": run_id, "sessionId": session_id, **(details or {})}
         text = json_text.dumps({name: value for name, value in facts.items() if value is not None})
-        counters = self.conversation
-        counters.last_event_sequence += 1
-        key, sequence = counters.conversation_id, counters.last_event_sequence
-        self._events.append(
-            _append_event(key, sequence, kind, self.now, self.actor.name, run_id, session_id, text)
+        state, now, turn = self.conversation, self.now, self.as_turn
+        state.count_event(kind, run_id, now)
+        event = (
+            state.conversation_id,
+            state.last_event_sequence,
+            kind,
+            now,
+            self.actor.name,
+            run_id,
+            session_id,
+            text,
         )
+        self._events.append(_append_event(*event, turn and turn["session_id"], turn and turn["turn_id"]))
         self.mark_changed()
 
     def mark_changed(self) -> None:
         """Count as a change, of which the Conversation's subscribers are told."""
-        self.logged[self.conversation_id] = self.conversation
-        self._touch()
+        state = self.conversation
+        self.changed_conversations[state.conversation_id] = self._touched[state.conversation_id] = state
         self.changed = True
+
+    def touch(self) -> None:
+        """Have the Conversation's state stored."""
+        if self._held:
+            self._touched[self.conversation.conversation_id] = self.conversation
 
     def apply(self, *calls: Call[None]) -> None:
         """Calls of one `Change`, which must touch different rows."""
         if calls:
-            self._touch()
+            self.touch()
             self._pending.add(calls)
 
-    async def all(self, call: Call[T], *more: Call[T]) -> list[T]:
-        """The rows of a call, or of several calls of one `Lookup`."""
-        sql = call.statement.compiled
-        if sql.written:
-            return await self.flush_with(call)
-        if self._would_miss_changes(sql.tables):
+    async def all(self, *calls: Call[T]) -> list[T]:
+        """The rows of a call, or of any number of calls of one `Lookup`."""
+        if not calls:
+            return []
+        statement = calls[0].statement
+        if statement.compiled.written:
+            return await self.flush_with(*calls)
+        if self._would_miss_changes(statement.compiled.tables):
             await self.flush()
-        arguments = call.statement.encode([each.arguments for each in (call, *more)])
-        return await self._connection.fetch(sql.text, *arguments)
-
-    async def flush_with(self, call: Call[T]) -> list[T]:
-        """Send the noted changes and `call`, in one statement if that is safe."""
-        sql = call.statement.compiled
-        if sql.written:
-            self._touch()
-        if self._would_miss_changes(sql.tables):
-            await self.flush()
-        *earlier, last = self._take_stages() or [{}]
-        await self._send(earlier)
-        return await self._connection.fetch(*(pending.bound(last, call) if last else call.bound()))
+        if isinstance(statement, Lookup):
+            return await self._channel.look_up(statement, [call.arguments for call in calls])
+        return await self._channel.run(*calls[0].bound())
 
     async def maybe(self, call: Call[T]) -> T | None:
         rows = await self.all(call)
@@ -175,63 +159,44 @@ class Write:
     async def one(self, call: Call[T]) -> T:
         return (await self.all(call))[0]
 
-    async def flush(self) -> None:
-        await self._send(self._take_stages())
+    async def find(self, call: Call[T]) -> T | None:
+        """What a call of a `Lookup` finds within the actor's scope, with no lock."""
+        if self.actor.scope is None:
+            return await self.maybe(call)
+        return await self.maybe(Call(scopes.scoped(call.statement), (*call.arguments, *self.actor.scope)))
 
-    def _touch(self) -> None:
-        if self._current is not None:
-            self._touched[self._current.conversation_id] = self._current
+    async def flush_with(self, call: Call[T]) -> list[T]:
+        """Send the noted changes and `call`, in one statement if that is safe."""
+        sql = call.statement.compiled
+        if sql.written:
+            self.touch()
+        if self._would_miss_changes(sql.tables):
+            await self.flush()
+        *earlier, last = self.take_stages() or [{}]
+        await self.send(earlier)
+        return await self._channel.run(*(pending.bound(last, call) if last else call.bound()))
+
+    async def flush(self) -> None:
+        await self.send(self.take_stages())
 
     def _would_miss_changes(self, tables: frozenset[str]) -> bool:
-        if self._touched and not tables.isdisjoint((conversations.name, events.name)):
+        if self._touched and not tables.isdisjoint(_OWN_TABLES):
             return True
-        return not self._pending.written.isdisjoint(tables)
+        return any(
+            name in tables or not tables.isdisjoint(TRIGGERED.get(name, ())) for name in self._pending.written
+        )
 
-    def _take_stages(self) -> list[pending.Stage]:
+    def take_stages(self) -> list[pending.Stage]:
         if self._events:
             self._pending.add(self._events)
-        if touched := self._touched.values():
-            self._pending.add(
-                [
-                    _store_counters(
-                        each.conversation_id, each.last_event_sequence, each.last_run_number, each.run_count
-                    )
-                    for each in touched
-                ]
-            )
+        if self._touched:
+            self._pending.add([state.stored() for state in self._touched.values()])
         stages, self._pending, self._events, self._touched = self._pending.stages, pending.Pending(), [], {}
         return stages
 
-    async def _send(self, stages: list[pending.Stage]) -> None:
+    async def send(self, stages: list[pending.Stage]) -> None:
         for stage in stages:
-            await self._connection.fetch(*pending.bound(stage))
-
-
-async def run(
-    database: Database, actor: Actor, rule: Callable[[Write], Awaitable[T]], as_turn: TurnKey | None = None
-) -> tuple[T, bool]:
-    """Run `rule` as one transaction. Returns its result, and whether it changed anything."""
-
-    async def work(connection: asyncpg.Connection) -> tuple[T, Write]:
-        write = Write(connection, actor, as_turn)
-        result = await rule(write)
-        await write.flush()
-        return result, write
-
-    for _ in range(ATTEMPTS):
-        try:
-            result, write = await database.transaction(work)
-        except asyncpg.IntegrityConstraintViolationError as error:
-            facts = error.as_dict()
-            if facts.get("constraint_name") in _RACED_IDS:
-                continue
-            if noun := _RETIRED_IDS.get(facts.get("constraint_name", "")):
-                raise retired(noun, facts["detail"]) from None
-            raise
-        for conversation_id, counters in write.logged.items():
-            database.doorbell.ring(conversation_id, counters.last_event_sequence)
-        return result, write.changed
-    raise unavailable("Other writes kept taking the same ids.")
+            await self._channel.run(*pending.bound(stage))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from sqlalchemy import any_, exists, func, select, union, update
 from sqlalchemy.dialects.postgresql import insert
 
 from .. import records
-from ..engine.listings import Listing
+from ..engine.listings import Listing, equal
 from ..engine.lookups import by
 from ..engine.statements import Query, among, statement
 from ..engine.writes import Write
@@ -29,7 +29,10 @@ _RESOLVE = update(anomalies).where(~_anomaly.resolved).values(resolved_at=func.c
 
 BY_ID = by(Row, select(*records.ANOMALY), _anomaly.anomaly_id)
 ALL = Listing(
-    "anomalies", select(*records.ANOMALY), (_anomaly.position,), filters=(_anomaly.resolved, _anomaly.kind)
+    "anomalies",
+    select(*records.ANOMALY),
+    (_anomaly.position,),
+    filters=equal(_anomaly.resolved, _anomaly.kind),
 )
 
 

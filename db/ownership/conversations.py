@@ -1,19 +1,20 @@
 """Conversations: creating, editing and finding them."""
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Text, any_, insert, select, update
 
 from .. import json_text, records, visibility
+from .. import metadata as metadata_patches
 from ..engine import locks, retries
-from ..engine.listings import Listing
+from ..engine.listings import Filter, Listing, equal, period
 from ..engine.lookups import by
 from ..engine.statements import Query, statement
 from ..engine.vectors import change
 from ..engine.writes import Write
 from ..enums import EventKind, SessionRole
-from ..errors import retired
+from ..errors import Retired, forbidden, invalid
 from ..json_text import JsonObject
-from ..rows import ConversationRow, Row
-from ..tables import Expression, conversations, labels
+from ..rows import ConversationRow
+from ..tables import Expression, TableColumn, conversations, labels
 from ..tables import sessions as session_table
 from ..values import LEFT_OUT, LeftOut, given
 from . import sessions
@@ -21,21 +22,27 @@ from . import sessions
 _conversation = conversations.c
 _VISIBLE = select(*records.CONVERSATION).where(visibility.CONVERSATION)
 
-BY_ID = by(ConversationRow, _VISIBLE, _conversation.conversation_id)
-ALL = Listing(
-    "conversations", _VISIBLE, (_conversation.created_at, _conversation.conversation_id), newest_first=True
+BY_ID = by(ConversationRow, _VISIBLE, _conversation.conversation_id, home="conversation_id")
+
+
+def _by_time(name: str, time: TableColumn, *more: Filter) -> Listing:
+    filters = *equal(_conversation.tenant, _conversation.conversation_id), *period(time), *more
+    return Listing(name, _VISIBLE, (time, _conversation.conversation_id), newest_first=True, filters=filters)
+
+
+# Its filter by label reads every row, and is for a token that reaches only one.
+BY_CREATION = _by_time(
+    "conversations",
+    _conversation.created_at,
+    Filter("label", Text(), lambda label: label == any_(_conversation.labels)),
 )
+BY_ACTIVITY = _by_time("conversations by activity", _conversation.last_activity_at)
 WITH_LABEL = Listing(
-    ALL.name,
+    BY_CREATION.name,
     _VISIBLE.join_from(labels, conversations, _conversation.conversation_id == labels.c.conversation_id),
     (labels.c.created_at, labels.c.conversation_id),
     newest_first=True,
-    filters=(labels.c.label,),
-)
-LAST_SEQUENCE = by(
-    Row,
-    select(_conversation.last_event_sequence).where(visibility.CONVERSATION),
-    _conversation.conversation_id,
+    filters=(*equal(labels.c.label, labels.c.tenant, labels.c.conversation_id), *period(labels.c.created_at)),
 )
 
 
@@ -62,6 +69,7 @@ def _lock_details(conversation_id: str) -> list[Expression]:
 @statement()
 def _insert(
     conversation_id: str,
+    tenant: str | None,
     title: str | None,
     labels: list[str],
     metadata: str,
@@ -69,7 +77,7 @@ def _insert(
     agent_id: str | None,
 ) -> Query:
     row = insert(conversations).values(
-        conversation_id=conversation_id, title=title, labels=labels, metadata=metadata, input_hash=input_hash
+        {name: value for name, value in locals().items() if name != "agent_id"}
     )
     # The Session is the main statement and so goes in first: every race for an id is decided by its key.
     root = insert(session_table).values(session_id=conversation_id, conversation_id=conversation_id)
@@ -82,6 +90,11 @@ def _insert(
 def _update(conversation_id: str, title: str | None, labels: list[str], metadata: str) -> Query:
     this = _conversation.conversation_id == conversation_id
     return update(conversations).where(this).values(title=title, labels=labels, metadata=metadata)
+
+
+@change
+def _set_tenant(conversation_id: str, tenant: str) -> Query:
+    return update(conversations).where(_conversation.conversation_id == conversation_id).values(tenant=tenant)
 
 
 @change
@@ -100,22 +113,36 @@ async def create(
     agent_id: str | None = None,
     labels: list[str] | None = None,
     metadata: JsonObject | None = None,
+    tenant: str | None = None,
 ) -> ConversationRow:
+    scope = write.actor.scope
+    if scope and scope.conversation_id not in (None, conversation_id):
+        raise forbidden("conversationId", "This token reaches one Conversation, and cannot create another.")
+    if scope and scope.tenant and tenant not in (None, scope.tenant):
+        raise forbidden(
+            "tenant", "This token creates Conversations only for its own tenant. Leave tenant out."
+        )
+    # The tenant is compared by itself, since it may be implied, or set later.
     input_hash = json_text.fingerprint(
         {"title": title, "agent_id": agent_id, "labels": labels, "metadata": metadata}
     )
     taken = await write.maybe(sessions.describe([conversation_id]))
     if taken is None:
-        stored = json_text.dumps(metadata)
-        await write.all(_insert(conversation_id, title, _distinct(labels), stored, input_hash, agent_id))
+        stored = title, _distinct(labels), json_text.dumps(metadata)
+        await write.all(
+            _insert(conversation_id, scope.tenant if scope else tenant, *stored, input_hash, agent_id)
+        )
         await write.lock(locks.conversation(conversation_id))
         write.emit(EventKind.CONVERSATION_CREATED, session_id=conversation_id)
     elif taken["role"] != SessionRole.COORDINATOR:
-        raise sessions.already_exists(taken)
+        raise sessions.already_exists(write, taken)
     elif twin := await write.try_lock(_lock_twin(conversation_id)):
-        retries.is_replay(twin["stored_hash"], input_hash, "conversationId", conversation_id)
+        same_tenant = tenant in (None, write.conversation.tenant)
+        retries.is_replay(
+            twin["stored_hash"] if same_tenant else b"", input_hash, "conversationId", conversation_id
+        )
     else:
-        raise retired("Conversation", conversation_id)
+        raise Retired("Conversation", conversation_id)
     return await write.one(BY_ID(conversation_id))
 
 
@@ -125,18 +152,34 @@ async def edit(
     title: str | LeftOut | None = LEFT_OUT,
     labels: list[str] | LeftOut | None = LEFT_OUT,
     metadata: JsonObject | LeftOut | None = LEFT_OUT,
+    metadata_patch: JsonObject | None = None,
+    tenant: str | LeftOut | None = LEFT_OUT,
     request_id: str | None = None,
 ) -> ConversationRow:
     """A field that is left out stays as it is, and a null one is cleared."""
+    if metadata_patch is not None and metadata is not LEFT_OUT:
+        raise invalid("metadataPatch", "cannot be combined with metadata")
     old = await write.lock(_lock_details(conversation_id))
-    input = given({"action": "update", "title": title, "labels": labels, "metadata": metadata})
-    if not await retries.is_repeat(write, request_id, input):
-        new = old["title"] if title is LEFT_OUT else title
-        new_labels = old["labels"] if labels is LEFT_OUT else _distinct(labels)
-        new_metadata = old["metadata"] if metadata is LEFT_OUT else json_text.dumps(metadata)
-        values = {"title": new, "labels": new_labels, "metadata": new_metadata}
-        if differing := [name for name, value in values.items() if value != old[name]]:
-            write.apply(_retitle_root(conversation_id, new))
-            write.apply(_update(conversation_id, new, new_labels, new_metadata))
-            write.emit(EventKind.CONVERSATION_UPDATED, details={"fields": differing})
+    input = {"action": "update", "title": title, "labels": labels, "metadata": metadata, "tenant": tenant}
+    if await retries.is_repeat(
+        write, request_id, given(input | {"metadata_patch": metadata_patch or LEFT_OUT})
+    ):
+        return await write.one(BY_ID(conversation_id))
+    new_title = old["title"] if title is LEFT_OUT else title
+    new_labels = old["labels"] if labels is LEFT_OUT else _distinct(labels)
+    patched = metadata_patches.patched(old["metadata"], metadata_patch)
+    new_metadata = patched if metadata is LEFT_OUT else json_text.dumps(metadata)
+    values = {"title": new_title, "labels": new_labels, "metadata": new_metadata}
+    if differing := [name for name, value in values.items() if value != old[name]]:
+        write.apply(_retitle_root(conversation_id, new_title))
+        write.apply(_update(conversation_id, new_title, new_labels, new_metadata))
+    if tenant is not LEFT_OUT and tenant != write.conversation.tenant:
+        if write.actor.scope is not None:
+            raise forbidden("tenant", "Only a token with no scope can give a Conversation its tenant.")
+        if tenant is None or write.conversation.tenant is not None:
+            raise invalid("tenant", f"is set once, and this Conversation's is {write.conversation.tenant!r}")
+        write.apply(_set_tenant(conversation_id, tenant))
+        differing.append("tenant")
+    if differing:
+        write.emit(EventKind.CONVERSATION_UPDATED, details={"fields": differing})
     return await write.one(BY_ID(conversation_id))

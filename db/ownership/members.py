@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from sqlalchemy import and_, case, exists, func, select
 
-from .. import records
+from .. import records, visibility
 from ..engine import locks
-from ..engine.lookups import list_lookup, lookup
+from ..engine.lookups import by, list_lookup, lookup
+from ..engine.statements import Query, TextValue, statement
 from ..enums import MemberStatus, TurnStatus
 from ..errors import Code, Refusal, not_found
-from ..rows import Row
+from ..rows import Row, SessionRow
 from ..tables import Expression, SelectQuery, mappings, messages, sessions, turns
 
 COORDINATOR = "coordinator"
@@ -34,14 +35,60 @@ def lock(run_id: str) -> list[Expression]:
     return [roster(run_id)]
 
 
+@statement(tuple[list[str]])
+def ids(run_id: str) -> Query:
+    return select(roster(run_id))
+
+
+def session_id_of(run_id: TextValue, member_id: TextValue) -> Expression:
+    """The id of a member's current Session."""
+    current = select(_mapping.session_id).where(
+        _mapping.run_id == run_id, _mapping.member_id == member_id, CURRENT
+    )
+    return current.correlate_except(mappings).scalar_subquery()
+
+
+# A member's row is also its Session's record.
+_MEMBERS = (
+    select(*records.SESSION, _mapping.member_id, _mapping.run_id.label("member_run_id"))
+    .join_from(mappings, sessions, sessions.c.session_id == _mapping.session_id)
+    .where(CURRENT)
+)
+BY_ID = by(
+    Row,
+    _MEMBERS.where(visibility.visible(_mapping.conversation_id, _mapping.run_id)),
+    _mapping.run_id,
+    _mapping.member_id,
+    home="session_conversation_id",
+)
+MAPPING = by(Row, select(_mapping.member_id), _mapping.run_id, _mapping.session_id)
+
+
 @list_lookup(Row)
 def of_run(run_id: str) -> SelectQuery:
-    """A member's row is also its Session's record."""
-    return (
-        select(*records.SESSION, _mapping.member_id, _mapping.run_id.label("member_run_id"))
-        .join_from(mappings, sessions, sessions.c.session_id == _mapping.session_id)
-        .where(_mapping.run_id == run_id, CURRENT)
-        .order_by(_mapping.position)
+    return _MEMBERS.where(_mapping.run_id == run_id).order_by(_mapping.position)
+
+
+@lookup(SessionRow)
+def successor(run_id: str | None, session_id: str) -> SelectQuery:
+    """The Session that replaced this one: the member's next, which may have been replaced in turn."""
+    own, later = mappings.alias("own"), mappings.alias("later")
+    next_replaced = (
+        select(later.c.session_id)
+        .where(later.c.run_id == own.c.run_id, later.c.member_id == own.c.member_id, later.c.replaced)
+        .where(later.c.position > own.c.position)
+        .order_by(later.c.position)
+        .limit(1)
+        .correlate(own)
+    )
+    successor_id = func.coalesce(
+        next_replaced.scalar_subquery(), session_id_of(own.c.run_id, own.c.member_id)
+    )
+    found = select(case((own.c.replaced, successor_id))).where(
+        own.c.run_id == run_id, own.c.session_id == session_id
+    )
+    return select(*records.SESSION).where(
+        sessions.c.session_id == found.correlate_except(own).scalar_subquery()
     )
 
 

@@ -11,6 +11,7 @@ from ..enums import SessionRole
 from ..enums import UnresolvedReason as Reason
 from ..rows import SessionRow
 from ..tables import Expression, SelectQuery, conversations, runs, sessions, turns
+from . import active_turns
 
 MAX_HOPS = 16
 
@@ -27,10 +28,9 @@ def _scalar(query: SelectQuery, own: FromClause) -> Expression:
 
 
 def _active_turn() -> Expression:
-    active = select(_answer(Source.ACTIVE_TURN, turns.c.run_id))
-    return _scalar(
-        active.where(turns.c.session_id == _session.session_id, turns.c.finished_at.is_(None)), turns
-    )
+    return active_turns.current(
+        _session.session_id, _answer(Source.ACTIVE_TURN, turns.c.run_id)
+    ).scalar_subquery()
 
 
 def _root(selected_run_id: Expression) -> Expression:
@@ -164,4 +164,5 @@ def resolve_selected(session_id: str, selected_run_id: str) -> SelectQuery:
     return _resolve(session_id, selected, _is_foreign(selected).label("selection_is_foreign"))
 
 
+resolve.home = "session_conversation_id"
 resolve.essential = resolve_selected.essential = Lookup.essential | {"run_id", "selection_is_foreign"}

@@ -3,44 +3,96 @@
 from collections.abc import Sequence
 from uuid import uuid4
 
-from sqlalchemy import insert, select
+from sqlalchemy import case, func, insert, select, true
 
 from .. import json_text, records, visibility
 from ..engine import locks, retries
-from ..engine.listings import Listing
+from ..engine.listings import AnyOf, Listing, equal, period
 from ..engine.lookups import by, lookup
 from ..engine.statements import Query, statement
 from ..engine.writes import Write, refusing
-from ..enums import LIVE_STATUSES, ApprovalPolicy, EventKind, RunStatus, SessionRole
-from ..errors import Code, Refusal, not_found, retired
+from ..enums import ENDED_STATUSES, LIVE_STATUSES, ApprovalPolicy, EventKind, RunOrder, RunStatus, SessionRole
+from ..errors import Code, Refusal, Retired, not_found
 from ..json_text import JsonObject
-from ..rows import RunRow
-from ..tables import Expression, SelectQuery, runs
+from ..rows import Row, RunRow
+from ..tables import Expression, SelectQuery, conversations, runs
 from ..times import Time
-from . import members, retired_ids, sessions
+from . import events, members, retired_ids, sessions
 from .sessions import NewSession, WorkerInput
 
-_run = runs.c
+_run, _conversation = runs.c, conversations.c
 _VISIBLE = select(*records.RUN).where(visibility.RUN)
 # Always true. Only a query that says so may use the index of Runs by number.
 BY_NUMBER = _run.number > 0
 
-BY_ID = by(RunRow, _VISIBLE, _run.run_id)
+DEFAULT_RETRY_DELAYS_SECONDS = [60, 300]
+DEFAULT_WAKE_BUDGET = 1000
+
+BY_ID = by(RunRow, _VISIBLE, _run.run_id, home="conversation_id")
 LIVE = by(RunRow, _VISIBLE.where(_run.completed_at.is_(None)), _run.conversation_id)
 LATEST = by(RunRow, _VISIBLE.where(BY_NUMBER).order_by(_run.number.desc()), _run.conversation_id)
-ALL = Listing("runs", _VISIBLE, (_run.created_at, _run.run_id), newest_first=True, any_of=_run.status)
+WITH_NUMBER = by(RunRow, _VISIBLE.where(BY_NUMBER), _run.conversation_id, _run.number)
+FROM_MESSAGE = by(RunRow, _VISIBLE, _run.conversation_id, _run.originating_message_id)
+
 OF_CONVERSATION = Listing(
     "Conversation.runs",
     _VISIBLE,
     (_run.number,),
     parent=_run.conversation_id,
     newest_first=True,
-    any_of=_run.status,
+    any_of=AnyOf("status", _run.status),
     unfiltered=(BY_NUMBER,),
 )
+_PLACE = equal(_run.tenant, _run.conversation_id)
+_live_run = (
+    _VISIBLE.where(_run.run_id == _conversation.live_run_id).limit(1).correlate(conversations).lateral("run")
+)
+BY_ORDER = {
+    RunOrder.CREATED: Listing(
+        "runs",
+        _VISIBLE,
+        (_run.created_at, _run.run_id),
+        newest_first=True,
+        filters=(*_PLACE, *period(_run.created_at)),
+        any_of=AnyOf("status", _run.status, tuple(RunStatus), lambda filters: "conversation_id" in filters),
+    ),
+    RunOrder.ENDED: Listing(
+        "runs by end",
+        _VISIBLE.where(_run.completed_at.is_not(None)),
+        (_run.completed_at, _run.run_id),
+        newest_first=True,
+        filters=(*_PLACE, *period(_run.completed_at)),
+        any_of=AnyOf("status", _run.status, ENDED_STATUSES),
+    ),
+    RunOrder.ACTIVITY: Listing(
+        "runs by activity",
+        select(_live_run, _conversation.live_activity_at, _conversation.live_run_id).join_from(
+            conversations, _live_run, true()
+        ),
+        (_conversation.live_activity_at, _conversation.live_run_id),
+        newest_first=True,
+        filters=(
+            *equal(_conversation.tenant, _conversation.conversation_id),
+            *period(_conversation.live_activity_at),
+        ),
+        any_of=AnyOf("status", _conversation.live_status, LIVE_STATUSES),
+    ),
+}
 
 
-class _BeforeCreation(locks.LockedConversation, sessions.Taken):
+@lookup(Row)
+def last_activity(run_id: str) -> SelectQuery:
+    """A live Run's is the time that it is listed by. An imported Run may have no Event."""
+    live = select(_conversation.live_activity_at).where(_conversation.conversation_id == _run.conversation_id)
+    latest = case((_run.completed_at.is_(None), live.scalar_subquery()), else_=events.last_time(_run.run_id))
+    return select(func.coalesce(latest, _run.updated_at).label("value")).where(_run.run_id == run_id)
+
+
+class Settings(RunRow):
+    retry_delays_seconds: list[int]
+
+
+class _BeforeCreation(locks.Locked, sessions.Taken):
     # The Runs that already have the new Run's id, and its originating message.
     same_id: str | None
     same_message: str | None
@@ -52,17 +104,14 @@ class _BeforeCreation(locks.LockedConversation, sessions.Taken):
 class _Twin(RunRow):
     originating_message_id: str | None
     input_hash: bytes | None
-    visible: bool
 
 
-@statement(RunRow)
+@statement(Settings)
 def read(run_id: str) -> Query:
     return select(*records.RUN).where(_run.run_id == run_id)
 
 
-@lookup(_Twin)
-def _twin(run_id: str) -> SelectQuery:
-    return select(*records.RUN, _run.input_hash, visibility.RUN.label("visible")).where(_run.run_id == run_id)
+_TWIN = by(_Twin, _VISIBLE.add_columns(_run.input_hash), _run.run_id, home="conversation_id")
 
 
 @locks.on_conversation(_BeforeCreation)
@@ -78,7 +127,6 @@ def _lock(
 
     from_message = _run.originating_message_id == message_id, _run.conversation_id == conversation_id
     return [
-        locks.live_run_id(conversation_id),
         sessions.taken(session_ids),
         of_run(_run.run_id, _run.run_id == run_id).label("same_id"),
         of_run(_run.run_id, *from_message).label("same_message"),
@@ -100,6 +148,9 @@ def _insert(
     approval_policy: ApprovalPolicy,
     goal: str | None,
     metadata: str,
+    retry_delays_seconds: list[int],
+    wake_budget: int,
+    tenant: str | None,
     input_hash: bytes,
     created_at: Time,
 ) -> Query:
@@ -117,6 +168,8 @@ async def create(
     approval_policy: ApprovalPolicy = ApprovalPolicy.COORDINATOR,
     workers: Sequence[WorkerInput] | None = None,
     metadata: JsonObject | None = None,
+    retry_delays_seconds: list[int] | None = None,
+    wake_budget: int | None = None,
 ) -> RunRow:
     if run_id is None and originating_message_id is None:
         message = "Give runId, originatingMessageId or both, so that a retry cannot make a second Run."
@@ -124,6 +177,8 @@ async def create(
     team = sessions.new_workers(conversation_id, workers or ())
     members.require_room(1 + len(team))
     status = RunStatus.STARTING if starting else RunStatus.RUNNING
+    delays = DEFAULT_RETRY_DELAYS_SECONDS if retry_delays_seconds is None else retry_delays_seconds
+    budget = wake_budget or DEFAULT_WAKE_BUDGET
     input_hash = json_text.fingerprint(
         {
             "conversation_id": conversation_id,
@@ -133,6 +188,9 @@ async def create(
             "approval_policy": approval_policy,
             "workers": [worker.input_hash for worker in team],
             "metadata": metadata,
+            # As text, since an empty list would count as left out.
+            "retry_delays_seconds": None if delays == DEFAULT_RETRY_DELAYS_SECONDS else str(delays),
+            "wake_budget": None if budget == DEFAULT_WAKE_BUDGET else budget,
         }
     )
     session_ids = [worker.session_id for worker in team]
@@ -141,25 +199,33 @@ async def create(
     )
     if twin := await _replayed(write, state, input_hash, run_id, originating_message_id):
         return twin
-    _check_predecessor(state, continued_from_run_id)
-    if state["taken"] and state["live_run_id"] is None:
+    await _check_predecessor(write, state, continued_from_run_id)
+    live_run_id = write.conversation.live_run_id
+    if state["taken"] and live_run_id is None:
         for session in await write.all(sessions.describe(session_ids)):
-            raise sessions.already_exists(session)
+            raise sessions.already_exists(write, session)
 
     run_id = run_id or str(uuid4())
     for worker in team:
         if worker.replaces_session_id:
             raise sessions.not_in_run(worker.replaces_session_id, run_id, "replacesSessionId")
-    write.conversation.last_run_number = number = write.conversation.last_run_number + 1
-    write.conversation.run_count += 1
+    number = write.conversation.begin_run(run_id, write.now)
     write.emit(EventKind.RUN_CREATED, run_id, details={"number": number, "status": status})
     everyone = [NewSession(conversation_id, SessionRole.COORDINATOR, members.COORDINATOR), *team]
     sessions.insert(write, run_id, team)
     sessions.map_to(write, run_id, everyone)
     lineage = number, originating_message_id, continued_from_run_id
-    settings = status, approval_policy, goal, json_text.dumps(metadata)
+    settings = (
+        status,
+        approval_policy,
+        goal,
+        json_text.dumps(metadata),
+        delays,
+        budget,
+        write.conversation.tenant,
+    )
     with refusing(
-        one_live_run_per_conversation=lambda: _live_run_exists(state["live_run_id"]),
+        one_live_run_per_conversation=lambda: _live_run_exists(live_run_id),
         one_current_session_per_member=lambda: members.taken([], (each.member_id for each in everyone)),
     ):
         return await write.one(_insert(run_id, conversation_id, *lineage, *settings, input_hash, write.now))
@@ -170,15 +236,15 @@ async def _replayed(
 ) -> RunRow | None:
     """The Run that either id already names."""
     if run_id and state["id_retired"]:
-        raise retired("Run", run_id)
+        raise Retired("Run", run_id)
     if message_id and state["message_retired"]:
-        raise retired("originating message", message_id)
+        raise Retired("originating message", message_id)
     twin_id = state["same_id"] or state["same_message"]
     if twin_id is None:
         return None
-    twin = await write.maybe(_twin(twin_id))
-    if twin is None or not twin["visible"]:
-        raise retired("Run", twin_id)
+    twin = await write.find(_TWIN(twin_id))
+    if twin is None:
+        raise Retired("Run", twin_id)
     same_ids = run_id in (None, twin_id) and message_id in (None, twin["originating_message_id"])
     if same_ids and twin["input_hash"] == input_hash:
         return twin
@@ -187,12 +253,13 @@ async def _replayed(
     raise retries.conflict("originatingMessageId", message_id, runId=twin_id)
 
 
-def _check_predecessor(state: _BeforeCreation, run_id: str | None) -> None:
+async def _check_predecessor(write: Write, state: _BeforeCreation, run_id: str | None) -> None:
     # The foreign key cannot tell an unknown Run from a foreign one, nor see that one is hidden.
-    if run_id is not None and state["predecessor_home"] is None:
-        raise not_found("Run", run_id, "continuedFromRunId")
-    if run_id is not None and state["predecessor_home"] != state["locked_conversation_id"]:
+    if run_id is None or state["predecessor_home"] == write.conversation_id:
+        return
+    if await write.find(BY_ID(run_id)):
         raise not_in_conversation(run_id, "continuedFromRunId")
+    raise not_found("Run", run_id, "continuedFromRunId")
 
 
 def not_in_conversation(run_id: str, field: str) -> Refusal:

@@ -12,15 +12,20 @@ from ..engine.statements import Query, among, statement
 from ..engine.vectors import change, insert_rows
 from ..engine.writes import Write
 from ..enums import EventKind, SessionRole
-from ..errors import Code, Refusal, retired
+from ..errors import Code, Refusal, Retired, id_taken
 from ..json_text import JsonObject
 from ..rows import Row, SessionRow
-from ..tables import Expression, SelectQuery, mappings, sessions
+from ..tables import Expression, SelectQuery, conversations, mappings, sessions
 from ..times import Time
 
 _session, _mapping = sessions.c, mappings.c
 
-BY_ID = by(SessionRow, select(*records.SESSION).where(visibility.SESSION), _session.session_id)
+BY_ID = by(
+    SessionRow,
+    select(*records.SESSION).where(visibility.SESSION),
+    _session.session_id,
+    home="session_conversation_id",
+)
 OF_RUN = Listing(
     "Run.sessions",
     select(*records.SESSION, _mapping.position).join_from(
@@ -64,6 +69,8 @@ class Described(Row):
     role: SessionRole | None
     run_id: str | None
     input_hash: bytes | None
+    conversation_id: str | None
+    tenant: str | None
     visible: bool
 
 
@@ -77,7 +84,12 @@ def taken(session_ids: Sequence[str]) -> Expression:
     return found.correlate_except(sessions).scalar_subquery().label("taken")
 
 
-DESCRIBED = [*_session["session_id", "role", "run_id", "input_hash"], visibility.SESSION.label("visible")]
+_tenant = select(conversations.c.tenant).where(conversations.c.conversation_id == _session.conversation_id)
+DESCRIBED = [
+    *_session["session_id", "role", "run_id", "input_hash", "conversation_id"],
+    _tenant.scalar_subquery().label("tenant"),
+    visibility.SESSION.label("visible"),
+]
 
 
 @statement(Described)
@@ -155,10 +167,12 @@ def descendants(session_ids: Sequence[str], *where: Expression) -> SelectQuery:
     return select(below.union(select(step).join_from(below, step, true())))
 
 
-def already_exists(session: Described, advice: str = "Use a new sessionId") -> Refusal:
+def already_exists(write: Write, session: Described, advice: str = "Use a new sessionId") -> Refusal:
     session_id, run_id = session["session_id"], session["run_id"]
+    if not write.actor.sees(session["conversation_id"], session["tenant"]):
+        return id_taken(session_id)
     if not session["visible"]:
-        return retired("Session", session_id)
+        return Retired("Session", session_id)
     if run_id is not None:
         state = f"belongs to Run {run_id!r} for good"
     elif session["role"] is not None:

@@ -4,32 +4,46 @@ from sqlalchemy import insert, select, update
 
 from .. import json_text, records
 from ..access import authority
+from ..actors import SYSTEM
 from ..engine import locks, retries
-from ..engine.listings import Listing
+from ..engine.listings import AnyOf, Listing, equal
 from ..engine.lookups import by
 from ..engine.statements import Query, statement
-from ..engine.writes import SYSTEM, Write
-from ..enums import ApprovalDecision, ApprovalPolicy, ApprovalStatus, Role, TaskStatus
+from ..engine.writes import Write
+from ..enums import ApprovalDecision, ApprovalPolicy, ApprovalStatus, NoticeKind, RunStatus, TaskStatus
 from ..errors import Code, Refusal, invalid, not_found
+from ..json_text import JsonObject
 from ..ownership import members, runs
 from ..rows import ApprovalRow, RunRow
 from ..tables import Expression, approvals
 from ..times import Time
-from . import mailboxes, pending_approvals, tasks
+from . import boards, mailboxes, pending_approvals, tasks
 from .mailboxes import Notice
 
 _approval = approvals.c
 
 BY_ID = by(
-    ApprovalRow, records.in_visible_run(approvals, records.APPROVAL), _approval.run_id, _approval.approval_id
+    ApprovalRow,
+    records.in_visible_run(approvals, records.APPROVAL),
+    _approval.run_id,
+    _approval.approval_id,
+    home="conversation_id",
 )
 OF_RUN = Listing(
     "Run.approvals",
     select(*records.APPROVAL),
     (_approval.position,),
     _approval.run_id,
-    filters=(_approval.status,),
+    filters=equal(_approval.status),
     unfiltered=(_approval.position > 0,),
+)
+# Only a live Run has any, and a Run is ended before it is deleted, so none of these is hidden.
+PENDING = Listing(
+    "pendingApprovals",
+    select(*records.APPROVAL).where(boards.PENDING),
+    (_approval.created_at, _approval.position),
+    filters=equal(_approval.tenant, _approval.conversation_id),
+    any_of=AnyOf("policy", _approval.policy, tuple(ApprovalPolicy)),
 )
 
 
@@ -61,6 +75,7 @@ def _insert(
     task_id: str | None,
     title: str,
     content: str,
+    metadata: str,
     input_hash: bytes,
     created_at: Time,
 ) -> Query:
@@ -87,33 +102,33 @@ async def request(
     title: str,
     content: str,
     task_id: str | None = None,
+    metadata: JsonObject | None = None,
 ) -> ApprovalRow:
     run = await write.lock(_lock(run_id, approval_id))
-    input_hash = json_text.fingerprint(
-        {"member_id": member_id, "task_id": task_id, "title": title, "content": content}
-    )
+    plan = {"title": title, "content": content, "metadata": metadata}
+    input_hash = json_text.fingerprint({"member_id": member_id, "task_id": task_id} | plan)
     if retries.is_replay(run["stored_hash"], input_hash, "approvalId", approval_id):
         return await _read(write, run_id, approval_id)
-    await authority.check(write, run_id)
+    if worker := await authority.of_worker(write, run_id):
+        worker.require_member(member_id, "memberId", "It may ask for approval only as that member.")
     runs.require_live(run)
     members.require(run, member_id, "memberId")
     if task_id is not None:
         task = await tasks.read(write, run_id, task_id)
+        if worker:
+            worker.require_member(task["owner_member_id"], "taskId", "It may name only a task that it owns.")
         tasks.require_open(task)
         tasks.require_unblocked(task)
-        await pending_approvals.withdraw(
-            write, run_id, ApprovalStatus.SUPERSEDED, task_id=task_id, member_id=member_id
-        )
-    approval = await write.one(
-        _insert(run_id, approval_id, member_id, task_id, title, content, input_hash, write.now)
-    )
+        await pending_approvals.withdraw(write, pending_approvals.superseded(run_id, task_id, member_id))
+    stored = title, content, json_text.dumps(metadata), input_hash
+    approval = await write.one(_insert(run_id, approval_id, member_id, task_id, *stored, write.now))
     pending_approvals.announce(write, approval)
     if run["approval_policy"] == ApprovalPolicy.AUTOMATIC:
         return await _settle(write, approval, content, ApprovalStatus.APPROVED, None, SYSTEM.name)
     if run["approval_policy"] == ApprovalPolicy.COORDINATOR:
         text = f"Member {member_id} asks for approval {approval_id}: {title}"
-        facts = {"notice": "APPROVAL_REQUESTED", "approvalId": approval_id}
-        mailboxes.notify(write, run_id, [Notice(members.COORDINATOR, text, facts)])
+        notice = Notice(members.COORDINATOR, NoticeKind.APPROVAL_REQUESTED, text, {"approvalId": approval_id})
+        mailboxes.notify(write, run_id, [notice])
     return approval
 
 
@@ -127,16 +142,22 @@ async def decide(
         raise invalid("feedback", "is needed to request changes")
     run = await write.lock(locks.run(run_id))
     approval = await _read(write, run_id, approval_id)
-    policy, (name, role) = run["approval_policy"], write.actor
-    if role not in (Role.ADMIN, policy.lower()):
+    policy, actor = run["approval_policy"], write.actor
+    if not authority.may_decide(actor, policy):
         raise Refusal(
-            Code.FORBIDDEN, f"This Run's approval policy is {policy}, so a {role} token cannot decide."
+            Code.FORBIDDEN, f"This Run's approval policy is {policy}, so a {actor.role} token cannot decide."
         )
-    if (approval["status"], approval["whole_feedback"], approval["decided_by"]) == (status, feedback, name):
+    if (approval["status"], approval["whole_feedback"], approval["decided_by"]) == (
+        status,
+        feedback,
+        actor.name,
+    ):
         return approval
+    await authority.require_root(write, run_id)
     _require_pending(run, approval)
-    runs.require_running(run)
-    return await _settle(write, approval, approval["plan"], status, feedback, name)
+    if run["status"] != RunStatus.PAUSED:
+        runs.require_running(run)
+    return await _settle(write, approval, approval["plan"], status, feedback, actor.name)
 
 
 async def cancel(write: Write, run_id: str, approval_id: str) -> ApprovalRow:
@@ -144,8 +165,12 @@ async def cancel(write: Write, run_id: str, approval_id: str) -> ApprovalRow:
     approval = await _read(write, run_id, approval_id)
     if approval["status"] == ApprovalStatus.CANCELLED:
         return approval
+    if worker := await authority.of_worker(write, run_id):
+        worker.require_member(
+            approval["member_id"], "approvalId", "It may cancel only that member's requests."
+        )
     _require_pending(run, approval)
-    (cancelled,) = await pending_approvals.withdraw(write, run_id, approval_id=approval_id)
+    (cancelled,) = await pending_approvals.withdraw(write, pending_approvals.by_id(run_id, approval_id))
     return cancelled
 
 
@@ -176,9 +201,9 @@ async def _settle(
     pending_approvals.announce(write, approval)
     verdict = "was approved" if status == ApprovalStatus.APPROVED else "needs changes"
     text = f"Approval {approval_id} {verdict}" + (f": {feedback}" if feedback else ".")
-    facts = {"notice": "APPROVAL_DECIDED", "approvalId": approval_id, "status": status}
-    mailboxes.notify(write, run_id, [Notice(approval["member_id"], text, facts)])
+    facts = {"approvalId": approval_id, "status": status}
+    mailboxes.notify(write, run_id, [Notice(approval["member_id"], NoticeKind.APPROVAL_DECIDED, text, facts)])
     if status == ApprovalStatus.APPROVED and approval["task_id"] is not None:
         task = await tasks.read(write, run_id, approval["task_id"])
-        await tasks.move(write, task, tasks.State(TaskStatus.COMPLETED, task["owner_member_id"], plan))
+        await tasks.move(write, task, tasks.state_of(task)._replace(status=TaskStatus.COMPLETED, output=plan))
     return approval

@@ -1,26 +1,46 @@
-"""Ending pending approval requests without a decision, as the end of their task or their Run does."""
+"""A pending approval request's end, also without a decision, as when its task or its Run ends."""
 
-from sqlalchemy import or_, update
+from sqlalchemy import Update, update
 
 from .. import records
-from ..engine.statements import Query, sql, statement
+from ..engine.statements import Call, Query, statement
 from ..engine.writes import Write
-from ..enums import ApprovalStatus, EventKind
+from ..enums import ApprovalStatus, EventKind, NoticeKind
+from ..ownership import members
 from ..rows import ApprovalRow
 from ..tables import approvals
+from . import mailboxes, notices
+from .boards import PENDING
+from .mailboxes import Notice
 
 _approval = approvals.c
-PENDING = _approval.status == ApprovalStatus.PENDING
+
+
+def _ending(run_id: str, status: ApprovalStatus) -> Update:
+    return (
+        update(approvals).where(_approval.run_id == run_id).values(status=status).returning(*records.APPROVAL)
+    )
 
 
 @statement(ApprovalRow)
-def _withdraw(
-    run_id: str, status: ApprovalStatus, approval_id: str | None, task_id: str | None, member_id: str | None
-) -> Query:
-    only = {_approval.approval_id: approval_id, _approval.task_id: task_id, _approval.member_id: member_id}
-    matching = (or_(sql(value).is_(None), column == value) for column, value in only.items())
-    pending = update(approvals).where(_approval.run_id == run_id, PENDING, *matching)
-    return pending.values(status=status).returning(*records.APPROVAL)
+def of_run(run_id: str) -> Query:
+    return _ending(run_id, ApprovalStatus.CANCELLED).where(PENDING)
+
+
+@statement(ApprovalRow)
+def of_task(run_id: str, task_id: str) -> Query:
+    return _ending(run_id, ApprovalStatus.CANCELLED).where(_approval.task_id == task_id, PENDING)
+
+
+@statement(ApprovalRow)
+def superseded(run_id: str, task_id: str, member_id: str) -> Query:
+    earlier = _approval.task_id == task_id, _approval.member_id == member_id, PENDING
+    return _ending(run_id, ApprovalStatus.SUPERSEDED).where(*earlier)
+
+
+@statement(ApprovalRow)
+def by_id(run_id: str, approval_id: str) -> Query:
+    return _ending(run_id, ApprovalStatus.CANCELLED).where(_approval.approval_id == approval_id)
 
 
 def announce(write: Write, approval: ApprovalRow) -> None:
@@ -30,19 +50,21 @@ def announce(write: Write, approval: ApprovalRow) -> None:
         "taskId": approval["task_id"],
     }
     write.emit(EventKind.APPROVAL_CHANGED, approval["run_id"], details=ids | {"status": approval["status"]})
+    if approval["status"] != ApprovalStatus.PENDING:
+        notices.doubt(
+            write, members.COORDINATOR, NoticeKind.APPROVAL_REQUESTED, {"approvalId": approval["approval_id"]}
+        )
 
 
-async def withdraw(
-    write: Write,
-    run_id: str,
-    status: ApprovalStatus = ApprovalStatus.CANCELLED,
-    *,
-    approval_id: str | None = None,
-    task_id: str | None = None,
-    member_id: str | None = None,
-) -> list[ApprovalRow]:
-    """All the Run's pending requests, or only those with the given ids."""
-    withdrawn = await write.all(_withdraw(run_id, status, approval_id, task_id, member_id))
+async def withdraw(write: Write, which: Call[ApprovalRow]) -> list[ApprovalRow]:
+    """With a call of one of the statements above. A member who waits for a decision is told that none will come."""
+    withdrawn = await write.all(which)
     for approval in withdrawn:
         announce(write, approval)
+        run_id, approval_id, member_id = approval["run_id"], approval["approval_id"], approval["member_id"]
+        is_news = approval["status"] == ApprovalStatus.CANCELLED and member_id != write.member_id
+        if is_news and run_id == write.conversation.live_run_id:
+            text = f"Approval {approval_id} was cancelled, so no decision will come."
+            notice = Notice(member_id, NoticeKind.APPROVAL_CANCELLED, text, {"approvalId": approval_id})
+            mailboxes.notify(write, run_id, [notice])
     return withdrawn

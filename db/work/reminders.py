@@ -1,51 +1,59 @@
 """Mail for members who have unfinished work and nothing that would wake them, so that no Run stalls."""
 
-from sqlalchemy import exists, literal, or_, select, union
+from collections.abc import Iterable
+
+from sqlalchemy import select
 
 from .. import tables
-from ..engine.statements import Query, among, sql, statement
+from ..engine.lookups import lookup
+from ..engine.statements import sql
 from ..engine.writes import Write
-from ..enums import ApprovalPolicy
-from ..ownership import members
-from ..tables import approvals, runs
-from . import mailboxes, pending_approvals, tasks
+from ..enums import NoticeKind
+from ..ownership import active_turns, members
+from ..rows import Row
+from ..tables import SelectQuery
+from . import boards, mailboxes
 from .mailboxes import Notice
 
-_task, _mailbox = tables.tasks.c, tables.mailboxes.c
+TEXTS = {
+    NoticeKind.RUN_RESUMED: "The Run was resumed, and you have unfinished work.",
+    NoticeKind.TURN_FAILED: "Your last Turn failed, and you have unfinished work.",
+    NoticeKind.WORKER_RESPAWNED: "You took over from another Session, and you have unfinished work.",
+    NoticeKind.WORK_REMAINS: "Your unread notices are no longer needed, but you have other unfinished work.",
+}
+
+_mailbox = tables.mailboxes.c
 
 
-@statement(tuple[str])
-def _without_mail(run_id: str, member_ids: list[str] | None) -> Query:
-    """The members with unfinished work and no unread mail: all, or only those among `member_ids`."""
-    owners = select(_task.owner_member_id.label("member_id")).where(
-        _task.run_id == run_id, _task.owner_member_id.is_not(None), tasks.OPEN, tasks.OPEN_BLOCKERS.is_(None)
+class _Unreminded(Row):
+    member_id: str
+    # Null if the member has no active Turn.
+    interrupted: bool | None
+
+
+@lookup(_Unreminded)
+def _unreminded(run_id: str, member_id: str) -> SelectQuery:
+    """The member, if it has unfinished work and no unread mail."""
+    mail = select(tables.mailboxes).where(_mailbox.run_id == run_id, _mailbox.member_id == member_id)
+    session_id = members.session_id_of(run_id, member_id)
+    interrupted = active_turns.current(
+        session_id, tables.turns.c.interrupted & (tables.turns.c.run_id == run_id)
     )
-    decider = select(literal(members.COORDINATOR)).where(
-        exists().where(runs.c.run_id == run_id, runs.c.approval_policy == ApprovalPolicy.COORDINATOR),
-        exists().where(approvals.c.run_id == run_id, pending_approvals.PENDING),
+    return select(
+        sql(member_id).label("member_id"), interrupted.scalar_subquery().label("interrupted")
+    ).where(
+        ~boards.any_row(mail.correlate_except(tables.mailboxes)),
+        boards.has_unfinished_work(run_id, member_id),
     )
-    member_id = union(owners, decider).subquery("busy").c.member_id
-    has_mail = exists().where(_mailbox.run_id == run_id, _mailbox.member_id == member_id)
-    wanted = or_(sql(member_ids).is_(None), among(member_id, member_ids))
-    return select(member_id).where(wanted, ~has_mail).order_by(member_id)
 
 
-async def after_resume(write: Write, run_id: str) -> None:
-    await _remind(write, run_id, None, "RUN_RESUMED", "The Run was resumed, and you have unfinished work.")
-
-
-async def after_failed_turn(write: Write, run_id: str, member_id: str) -> bool:
-    """Returns whether the member was mailed."""
-    text = "Your last Turn failed, and you have unfinished work."
-    return await _remind(write, run_id, [member_id], "TURN_FAILED", text)
-
-
-async def after_respawn(write: Write, run_id: str, member_ids: list[str]) -> None:
-    text = "You took over from another Session, and you have unfinished work."
-    await _remind(write, run_id, member_ids, "WORKER_RESPAWNED", text)
-
-
-async def _remind(write: Write, run_id: str, member_ids: list[str] | None, kind: str, text: str) -> bool:
-    found = await write.all(_without_mail(run_id, member_ids))
-    mailboxes.notify(write, run_id, [Notice(member_id, text, {"notice": kind}) for (member_id,) in found])
-    return bool(found)
+async def send(write: Write, run_id: str, kind: NoticeKind, member_ids: Iterable[str]) -> list[str]:
+    """Remind those of these members who need it. Returns which."""
+    found = await write.all(*(_unreminded(run_id, member_id) for member_id in sorted(member_ids)))
+    if kind == NoticeKind.RUN_RESUMED:
+        # A wake that the pause interrupted and that still runs is followed by its reminder when it ends.
+        found = [member for member in found if not member["interrupted"]]
+    elif kind == NoticeKind.WORK_REMAINS:
+        found = [member for member in found if member["interrupted"] is None]
+    mailboxes.notify(write, run_id, [Notice(member["member_id"], kind, TEXTS[kind]) for member in found])
+    return [member["member_id"] for member in found]

@@ -3,41 +3,38 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple, NotRequired, TypedDict
 
-from sqlalchemy import any_, func, select, update
+from sqlalchemy import any_, select, update
 
 from .. import json_text, records
+from .. import metadata as metadata_patches
 from ..access import authority
 from ..engine import retries
-from ..engine.listings import Listing
+from ..engine.listings import Listing, equal
 from ..engine.lookups import by
 from ..engine.statements import Query, among, statement
 from ..engine.vectors import change, insert_rows
 from ..engine.writes import Write
-from ..enums import OPEN_STATUSES, EventKind, TaskStatus
-from ..errors import Code, Refusal, invalid, not_found
+from ..enums import OPEN_STATUSES, EventKind, NoticeKind, TaskStatus
+from ..errors import Code, Refusal, forbidden, invalid, not_found
+from ..json_text import JsonObject
 from ..ownership import members, runs
 from ..rows import TaskRow
 from ..tables import tasks
 from ..times import Time
 from ..values import LEFT_OUT, LeftOut, given
-from . import mailboxes, pending_approvals
+from . import mailboxes, notices, pending_approvals
+from .boards import OPEN, OPEN_BLOCKERS
 from .mailboxes import Notice
 
 MAX_TASKS = 1000
 
 _task = tasks.c
 
-BY_ID = by(TaskRow, records.in_visible_run(tasks, records.TASK), _task.run_id, _task.task_id)
-OF_RUN = Listing("Run.tasks", select(*records.TASK), (_task.position,), _task.run_id)
-
-OPEN = _task.status.in_(OPEN_STATUSES)
-_blocker = tasks.alias("blocker")
-OPEN_BLOCKERS = (
-    select(func.array_agg(_blocker.c.task_id))
-    .where(_blocker.c.run_id == _task.run_id, _blocker.c.task_id == any_(_task.blocked_by))
-    .where(_blocker.c.status.in_(OPEN_STATUSES))
-    .correlate(tasks)
-    .scalar_subquery()
+BY_ID = by(
+    TaskRow, records.in_visible_run(tasks, records.TASK), _task.run_id, _task.task_id, home="conversation_id"
+)
+OF_RUN = Listing(
+    "Run.tasks", select(*records.TASK), (_task.position,), _task.run_id, filters=equal(_task.owner_member_id)
 )
 
 
@@ -47,11 +44,14 @@ class TaskInput(TypedDict):
     description: NotRequired[str | None]
     owner_member_id: NotRequired[str | None]
     blocked_by: NotRequired[list[str] | None]
+    requires_approval: bool
+    metadata: NotRequired[JsonObject | None]
 
 
 class WholeTask(TaskRow):
     whole_subject: str
     whole_output: str | None
+    whole_metadata: str
     blockers: list[str] | None
 
 
@@ -61,6 +61,7 @@ class State(NamedTuple):
     status: TaskStatus
     owner_member_id: str | None
     output: str | None
+    metadata: str
 
 
 @statement(tuple[str, TaskStatus, bytes | None])
@@ -78,6 +79,7 @@ def _read(run_id: str, task_id: str) -> Query:
     more = (
         _task.subject.label("whole_subject"),
         _task.output.label("whole_output"),
+        _task.metadata.label("whole_metadata"),
         OPEN_BLOCKERS.label("blockers"),
     )
     return select(*records.TASK, *more).where(_task.run_id == run_id, _task.task_id == task_id)
@@ -92,6 +94,8 @@ def _insert(
     description: str | None,
     owner_member_id: str | None,
     blocked_by: list[str],
+    created_for_approval: bool,
+    metadata: str,
     input_hash: bytes,
 ) -> Query:
     return insert_rows(tasks, locals() | {"updated_at": created_at, "status": TaskStatus.PENDING})
@@ -99,10 +103,16 @@ def _insert(
 
 @statement(TaskRow)
 def _update(
-    run_id: str, task_id: str, now: Time, status: TaskStatus, owner: str | None, output: str | None
+    run_id: str,
+    task_id: str,
+    now: Time,
+    status: TaskStatus,
+    owner: str | None,
+    output: str | None,
+    metadata: str,
 ) -> Query:
     this = update(tasks).where(_task.run_id == run_id, _task.task_id == task_id).returning(*records.TASK)
-    return this.values(status=status, owner_member_id=owner, output=output, updated_at=now)
+    return this.values(status=status, owner_member_id=owner, output=output, metadata=metadata, updated_at=now)
 
 
 @statement(tuple[str, str, str])
@@ -112,12 +122,15 @@ def _unblocked_by(run_id: str, task_id: str) -> Query:
     return waiting.where(OPEN_BLOCKERS.is_(None)).order_by(_task.position)
 
 
-@statement(tuple[str])
-def _release(run_id: str, member_id: str, now: Time) -> Query:
-    begun = _task.run_id == run_id, _task.owner_member_id == member_id, _task.status == TaskStatus.IN_PROGRESS
-    return (
-        update(tasks).where(*begun).values(status=TaskStatus.PENDING, updated_at=now).returning(_task.task_id)
+@statement(tuple[str, str, int])
+def _release(run_id: str, member_ids: list[str], now: Time) -> Query:
+    begun = (
+        _task.run_id == run_id,
+        among(_task.owner_member_id, member_ids),
+        _task.status == TaskStatus.IN_PROGRESS,
     )
+    released = update(tasks).where(*begun).values(status=TaskStatus.PENDING, updated_at=now)
+    return released.returning(_task.task_id, _task.owner_member_id, _task.position)
 
 
 async def create(write: Write, run_id: str, tasks: list[TaskInput]) -> list[TaskRow]:
@@ -130,7 +143,7 @@ async def create(write: Write, run_id: str, tasks: list[TaskInput]) -> list[Task
         if not retries.is_replay(stored.get(task["task_id"]), _hash(task), "taskId", task["task_id"])
     ]
     if new:
-        await authority.check(write, run_id)
+        await authority.of_worker(write, run_id)
         runs.require_live(run)
         _add(write, run, {task_id: status for task_id, status, _ in board}, new)
     task_ids = [task["task_id"] for task in tasks]
@@ -139,7 +152,7 @@ async def create(write: Write, run_id: str, tasks: list[TaskInput]) -> list[Task
 
 
 def _hash(task: TaskInput) -> bytes:
-    return json_text.fingerprint(dict(task))
+    return json_text.fingerprint({**task, "requires_approval": task["requires_approval"] or None})
 
 
 def _add(
@@ -157,10 +170,9 @@ def _add(
         if unknown := [blocker for blocker in blockers[task_id] if blocker not in statuses]:
             raise not_found("task in this Run named", unknown[0], "blockedBy")
         _announce(write, run_id, task_id, TaskStatus.PENDING, owner)
-        description = task.get("description")
-        write.apply(
-            _insert(run_id, write.now, task_id, subject, description, owner, blockers[task_id], _hash(task))
-        )
+        texts = subject, task.get("description"), owner, blockers[task_id]
+        more = task["requires_approval"], json_text.dumps(task.get("metadata")), _hash(task)
+        write.apply(_insert(run_id, write.now, task_id, *texts, *more))
         if owner and not any(statuses[blocker] in OPEN_STATUSES for blocker in blockers[task_id]):
             ready.append(_ready_notice(task_id, subject, owner))
     # Dependencies never change and older tasks cannot name newer ones, so any cycle lies among the new ones.
@@ -178,27 +190,35 @@ async def edit(
     status: TaskStatus | LeftOut | None = LEFT_OUT,
     owner_member_id: str | LeftOut | None = LEFT_OUT,
     output: str | LeftOut | None = LEFT_OUT,
+    metadata_patch: JsonObject | None = None,
     request_id: str | None = None,
 ) -> list[TaskRow]:
     """A field that is left out stays as it is. A null owner or output is cleared."""
     run = await write.lock(members.lock(run_id))
     task = await read(write, run_id, task_id)
-    input = given(
-        {"task_id": task_id, "status": status, "owner_member_id": owner_member_id, "output": output}
-    )
+    input = {"task_id": task_id, "status": status, "owner_member_id": owner_member_id, "output": output}
+    input = given(input | {"metadata_patch": metadata_patch or LEFT_OUT})
     if await retries.is_repeat(write, request_id, input, run_id):
         return [task]
-    await authority.check(write, run_id)
+    worker = await authority.of_worker(write, run_id)
     old = state_of(task)
     new = State(
         old.status if status is LEFT_OUT or status is None else status,
         old.owner_member_id if owner_member_id is LEFT_OUT else owner_member_id,
         old.output if output is LEFT_OUT else output,
+        metadata_patches.patched(old.metadata, metadata_patch),
     )
+    if worker:
+        instead = "It may change a task that it owns, or take one that has no owner by giving its own ownerMemberId."
+        worker.require_member(old.owner_member_id or new.owner_member_id, "taskId", instead)
     if new == old:
         return [task]
     runs.require_live(run)
     require_open(task)
+    if task["requires_approval"]:
+        _require_may_close(
+            new.status, worker is None, authority.may_decide(write.actor, run["approval_policy"])
+        )
     members.require(run, input.get("owner_member_id"), "ownerMemberId")
     if new.status in (TaskStatus.IN_PROGRESS, TaskStatus.COMPLETED):
         require_unblocked(task)
@@ -206,6 +226,18 @@ async def edit(
         message = f"Task {task_id!r} cannot be IN_PROGRESS without an owner. Give ownerMemberId."
         raise Refusal(Code.TASK_BLOCKED, message, field="ownerMemberId", blockers=[])
     return [await move(write, task, new)]
+
+
+def _require_may_close(status: TaskStatus, is_root: bool, token_may_decide: bool) -> None:
+    """For a task that requires approval. Cancelling it would unblock the tasks that wait for that approval."""
+    if status == TaskStatus.COMPLETED and not (is_root and token_may_decide):
+        raise forbidden(
+            "status", "This task requires approval. Call requestApproval for it: approving completes it."
+        )
+    if status == TaskStatus.CANCELLED and not is_root:
+        raise forbidden(
+            "status", "This task requires approval, so only the coordinator can cancel it. Ask it to."
+        )
 
 
 async def read(write: Write, run_id: str, task_id: str) -> WholeTask:
@@ -216,7 +248,7 @@ async def read(write: Write, run_id: str, task_id: str) -> WholeTask:
 
 
 def state_of(task: WholeTask) -> State:
-    return State(task["status"], task["owner_member_id"], task["whole_output"])
+    return State(task["status"], task["owner_member_id"], task["whole_output"], task["whole_metadata"])
 
 
 def require_open(task: TaskRow) -> None:
@@ -241,23 +273,31 @@ async def move(write: Write, task: WholeTask, new: State) -> TaskRow:
     )
     _announce(write, run_id, task_id, new.status, owner)
     moved = await write.one(_update(run_id, task_id, write.now, *new))
-    notices: list[Notice] = []
-    if new.status not in OPEN_STATUSES:
-        await pending_approvals.withdraw(write, run_id, task_id=task_id)
-        if new.status == TaskStatus.COMPLETED and owner not in (None, members.COORDINATOR):
+    is_closed, old_owner = new.status not in OPEN_STATUSES, task["owner_member_id"]
+    if is_closed or owner != old_owner:
+        await pending_approvals.withdraw(write, pending_approvals.of_task(run_id, task_id))
+        if old_owner:
+            notices.doubt(write, old_owner, NoticeKind.TASK_READY, {"taskId": task_id})
+    mail: list[Notice] = []
+    if new.status == TaskStatus.COMPLETED:
+        write.conversation.wakes_in_a_row = 0
+        if owner not in (None, members.COORDINATOR):
             text = f"Member {owner} completed task {task_id}: {subject}"
-            notices.append(Notice(members.COORDINATOR, text, {"notice": "TASK_COMPLETED", "taskId": task_id}))
-        notices += [_ready_notice(*row) for row in await write.all(_unblocked_by(run_id, task_id))]
-    elif owner and owner != task["owner_member_id"] and not task["blockers"]:
-        notices.append(_ready_notice(task_id, subject, owner))
-    mailboxes.notify(write, run_id, notices)
+            mail.append(Notice(members.COORDINATOR, NoticeKind.TASK_COMPLETED, text, {"taskId": task_id}))
+    if is_closed:
+        mail += [_ready_notice(*row) for row in await write.all(_unblocked_by(run_id, task_id))]
+    elif owner and owner != old_owner and not task["blockers"]:
+        mail.append(_ready_notice(task_id, subject, owner))
+    mailboxes.notify(write, run_id, mail)
+    write.touch()
     return moved
 
 
-async def release(write: Write, run_id: str, member_id: str) -> None:
-    """Return the member's IN_PROGRESS tasks to PENDING."""
-    for (task_id,) in await write.all(_release(run_id, member_id, write.now)):
-        _announce(write, run_id, task_id, TaskStatus.PENDING, member_id)
+async def release(write: Write, run_id: str, member_ids: list[str]) -> None:
+    """Return these members' IN_PROGRESS tasks to PENDING."""
+    released = await write.all(_release(run_id, member_ids, write.now)) if member_ids else []
+    for task_id, owner, _ in sorted(released, key=lambda task: task[2]):
+        _announce(write, run_id, task_id, TaskStatus.PENDING, owner)
 
 
 def _announce(write: Write, run_id: str, task_id: str, status: TaskStatus, owner: str | None) -> None:
@@ -267,4 +307,4 @@ def _announce(write: Write, run_id: str, task_id: str, status: TaskStatus, owner
 
 
 def _ready_notice(task_id: str, subject: str, owner: str) -> Notice:
-    return Notice(owner, f"Task {task_id} is ready: {subject}", {"notice": "TASK_READY", "taskId": task_id})
+    return Notice(owner, NoticeKind.TASK_READY, f"Task {task_id} is ready: {subject}", {"taskId": task_id})

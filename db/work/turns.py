@@ -1,69 +1,93 @@
 """Turns: finding, queueing, starting, renewing and finishing them."""
 
-from sqlalchemy import and_, delete, exists, func, insert, select, update
-from sqlalchemy.dialects.postgresql import array
+from sqlalchemy import and_, case, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import array, insert
 
-from .. import json_text, records, tables, visibility
+from .. import json_text, records, tables, times, visibility
+from .. import metadata as metadata_patches
 from ..access import authority
 from ..engine import locks, retries
 from ..engine.listings import Listing
 from ..engine.lookups import by, lookup
-from ..engine.statements import Call, Query, TextValue, statement
+from ..engine.statements import Call, Query, sql, statement
 from ..engine.vectors import change
 from ..engine.writes import Write, refusing
-from ..enums import TurnOutcome, TurnStatus
-from ..errors import Refusal, not_found
-from ..ownership import runs, sessions
-from ..rows import TurnRow
-from ..tables import Expression, SelectQuery, deletions, mappings, turns
+from ..enums import PauseCause, Role, SessionRole, StopReason, TurnOutcome, TurnStatus
+from ..errors import Refusal, invalid, not_found
+from ..json_text import JsonObject
+from ..ownership import active_turns, lineage, runs, sessions
+from ..rows import Row, TurnRow
+from ..tables import Expression, SelectQuery, mappings, messages, turns
 from ..times import Time
-from . import turn_endings
-from .turn_endings import ACTIVE, EndingTurn
+from . import mailboxes, turn_endings
+from .turn_endings import Ending, EndingTurn
 
-_turn, _session, _mapping = turns.c, tables.sessions.c, mappings.c
+MAX_WAKE_MESSAGES = 128
+# For a Turn that is opened by a worker token or a Turn token, which must never be without a lease.
+DEFAULT_LEASE_SECONDS = 300
+
+_turn, _session, _mapping, _run = turns.c, tables.sessions.c, mappings.c, tables.runs.c
 
 # An imported Session may have had Turns in several Runs before it was assigned to one. Deleting that Run deletes
-# the Session, and so must hide its Turns in the other Runs too. With IS TRUE this is no index condition, so the
-# Session is looked up only while its Conversation has a deletion.
+# the Session, and so must hide its Turns in the other Runs too.
 _own_run_id = select(_session.run_id).where(_session.session_id == _turn.session_id).correlate(turns)
-_SESSION_VISIBLE = visibility.no_deletion(
-    _turn.conversation_id, (deletions.c.run_id == _own_run_id.scalar_subquery()).is_(True)
-)
+_SESSION_VISIBLE = visibility.not_deleted(_own_run_id.scalar_subquery())
 VISIBLE = visibility.TURN & _SESSION_VISIBLE
 
-BY_ID = by(TurnRow, select(*records.TURN).where(VISIBLE), _turn.session_id, _turn.turn_id)
+BY_ID = by(
+    TurnRow, select(*records.TURN).where(VISIBLE), _turn.session_id, _turn.turn_id, home="conversation_id"
+)
 OF_RUN = Listing("Run.turns", select(*records.TURN).where(_SESSION_VISIBLE), (_turn.position,), _turn.run_id)
-
-
-def current(session_id: TextValue, *columns: Expression) -> SelectQuery:
-    """A Session's RUNNING Turn, or else the QUEUED one that has waited longest."""
-    # This is the order of the index active_turns_by_session, in which RUNNING comes first by its spelling.
-    query = select(*columns).where(_turn.session_id == session_id, ACTIVE).correlate_except(turns)
-    return query.order_by(_turn.status.desc(), _turn.position).limit(1)
+OF_SESSION = Listing(
+    "Session.turns",
+    select(*records.TURN).where(visibility.TURN, _turn.position > 0),
+    (_turn.position,),
+    _turn.session_id,
+)
 
 
 @lookup(TurnRow)
 def current_of_session(session_id: str) -> SelectQuery:
-    return current(session_id, *records.TURN).where(visibility.TURN)
+    return active_turns.current(session_id, *records.TURN).where(visibility.TURN)
 
 
-def lease_end(now: Time, seconds: int | Expression | None) -> Expression:
-    return now + func.make_interval(0, 0, 0, 0, 0, 0, seconds)
+@lookup(TurnRow)
+def of_event(session_id: str | None, turn_id: str | None, run_id: str | None) -> SelectQuery:
+    """The Run tells it from a later Turn that took the id of a deleted one."""
+    return select(*records.TURN).where(
+        _named(session_id, turn_id), _turn.run_id.is_not_distinct_from(run_id), VISIBLE
+    )
 
 
-def _named(session_id: str, turn_id: str) -> Expression:
+@lookup(Row)
+def stop_reason(run_id: str) -> SelectQuery:
+    """For an active Turn of this Run."""
+    ended, stopped = (
+        _run.completed_at.is_not(None),
+        _run.paused_by.in_((PauseCause.USER, PauseCause.COORDINATOR)),
+    )
+    reason = case((ended, StopReason.RUN_ENDED), (stopped, StopReason.RUN_PAUSED))
+    return select(reason.label("value")).where(_run.run_id == run_id)
+
+
+def _named(session_id: str | None, turn_id: str | None) -> Expression:
     return and_(_turn.session_id == session_id, _turn.turn_id == turn_id)
 
 
 class _RunToOpenIn(locks.LockedRun):
     known: bool
-    mapped: bool
+    # Null unless the Session is a current one of the Run.
+    role: SessionRole | None
     # The Session's current Turn: its id and its Run's.
     rival: list[str]
 
 
-class LockedTurn(locks.Locked, EndingTurn):
+class _LockedTurn(locks.Locked, EndingTurn):
     pass
+
+
+class _TurnToFinish(_LockedTurn):
+    unread_ids: list[str]
 
 
 class _Known(TurnRow):
@@ -72,25 +96,41 @@ class _Known(TurnRow):
     visible: bool
 
 
+class _Metadata(Row):
+    metadata: str
+
+
 @locks.on_run(_RunToOpenIn)
 def _lock_run(run_id: str, session_id: str, turn_id: str) -> list[Expression]:
-    mapped = exists().where(_mapping.run_id == run_id, _mapping.session_id == session_id, ~_mapping.replaced)
+    role = select(_mapping.role).where(
+        _mapping.run_id == run_id, _mapping.session_id == session_id, ~_mapping.replaced
+    )
     return [
         exists().where(_named(session_id, turn_id)).correlate_except(turns).label("known"),
-        mapped.correlate_except(mappings).label("mapped"),
-        current(session_id, array([_turn.turn_id, _turn.run_id])).scalar_subquery().label("rival"),
+        role.correlate_except(mappings).scalar_subquery().label("role"),
+        active_turns.current(session_id, array([_turn.turn_id, _turn.run_id]))
+        .scalar_subquery()
+        .label("rival"),
     ]
 
 
-def _turn_to_lock(session_id: str, turn_id: str) -> SelectQuery:
+def _turn_to_renew(session_id: str, turn_id: str) -> SelectQuery:
     return turn_endings.ENDING.where(_named(session_id, turn_id), VISIBLE)
 
 
-def _missing(session_id: str, turn_id: str) -> Refusal:
+def _turn_to_finish(session_id: str, turn_id: str) -> SelectQuery:
+    oldest = mailboxes.unread(_turn.run_id, turn_endings.MAPPING.c.member_id, messages.c.message_id)
+    unread_ids = func.array(oldest.limit(MAX_WAKE_MESSAGES + 1).scalar_subquery()).label("unread_ids")
+    return _turn_to_renew(session_id, turn_id).add_columns(unread_ids)
+
+
+def missing(session_id: str, turn_id: str, *_: object) -> Refusal:
     return not_found(f"Turn of Session {session_id!r} named", turn_id, "turnId")
 
 
-_lock_turn = locks.Lock(_turn_to_lock, LockedTurn, _missing)
+_lock_to_renew = locks.Lock(_turn_to_renew, _LockedTurn, missing)
+_lock_to_finish = locks.Lock(_turn_to_finish, _TurnToFinish, missing)
+_METADATA = by(_Metadata, select(_turn.metadata), _turn.session_id, _turn.turn_id)
 
 
 @statement(_Known)
@@ -109,37 +149,36 @@ def _queue(session_id: str, turn_id: str, run_id: str, conversation_id: str, cre
     return insert(turns).values(locals() | {"status": TurnStatus.QUEUED}).returning(*records.TURN)
 
 
-def _started(now: Time, lease_seconds: int | None, input_hash: bytes) -> dict[str, object]:
-    lease = {"lease_seconds": lease_seconds, "lease_expires_at": lease_end(now, lease_seconds)}
-    return {"status": TurnStatus.RUNNING, "started_at": now, "input_hash": input_hash} | lease
-
-
 @statement(TurnRow)
-def _start_new(
+def _start(
     session_id: str,
     turn_id: str,
     run_id: str,
     conversation_id: str,
-    now: Time,
-    lease: int | None,
+    started_at: Time,
+    lease_seconds: int | None,
+    holder_role: Role,
+    metadata: str,
     input_hash: bytes,
 ) -> Query:
-    new = insert(turns).values(
-        session_id=session_id, turn_id=turn_id, run_id=run_id, conversation_id=conversation_id
-    )
-    return new.values(created_at=now, **_started(now, lease, input_hash)).returning(*records.TURN)
+    """A new Turn, or the QUEUED one with its id."""
+    started = locals() | {
+        "status": TurnStatus.RUNNING,
+        "lease_expires_at": sql(started_at) + times.seconds(lease_seconds),
+    }
+    new = insert(turns).values(started | {"created_at": started_at})
+    kept = ("session_id", "turn_id", "run_id", "conversation_id")
+    changes = {name: new.excluded[name] for name in started.keys() - kept}
+    return new.on_conflict_do_update(index_elements=kept[:2], set_=changes).returning(*records.TURN)
 
 
-@statement(TurnRow)
-def _start_queued(session_id: str, turn_id: str, now: Time, lease: int | None, input_hash: bytes) -> Query:
-    started = update(turns).where(_named(session_id, turn_id)).values(_started(now, lease, input_hash))
-    return started.returning(*records.TURN)
+@change
+def _renew(session_id: str, turn_id: str, lease_expires_at: Time) -> Query:
+    return update(turns).where(_named(session_id, turn_id)).values(lease_expires_at=lease_expires_at)
 
 
-@statement(TurnRow)
-def _renew(session_id: str, turn_id: str, now: Time) -> Query:
-    renewed = update(turns).values(lease_expires_at=lease_end(now, _turn.lease_seconds))
-    return renewed.where(_named(session_id, turn_id)).returning(*records.TURN)
+def _is_confined(write: Write) -> bool:
+    return write.actor.role == Role.WORKER or write.actor.turn is not None
 
 
 async def queue(write: Write, run_id: str, session_id: str, turn_id: str) -> TurnRow:
@@ -149,21 +188,23 @@ async def queue(write: Write, run_id: str, session_id: str, turn_id: str) -> Tur
 
 
 async def start(
-    write: Write, run_id: str, session_id: str, turn_id: str, lease_seconds: int | None = None
+    write: Write,
+    run_id: str,
+    session_id: str,
+    turn_id: str,
+    lease_seconds: int | None = None,
+    metadata: JsonObject | None = None,
 ) -> TurnRow:
     run, turn = await _find(write, run_id, session_id, turn_id)
-    input_hash = json_text.fingerprint({"lease_seconds": lease_seconds})
-    if turn is None:
-        started = _start_new(
-            session_id, turn_id, run_id, write.conversation_id, write.now, lease_seconds, input_hash
-        )
-    elif turn["status"] == TurnStatus.QUEUED:
-        started = _start_queued(session_id, turn_id, write.now, lease_seconds, input_hash)
-    else:
+    input_hash = json_text.fingerprint({"lease_seconds": lease_seconds, "metadata": metadata})
+    if turn is not None and turn["status"] != TurnStatus.QUEUED:
         if not (turn["finished_by_holder"] and turn["started_at"]):
             authority.require_running(turn_id, turn["status"])
         retries.is_replay(turn["input_hash"] or b"", input_hash, "turnId", turn_id)
         return turn
+    lease_seconds = lease_seconds or (DEFAULT_LEASE_SECONDS if _is_confined(write) else None)
+    holding = write.now, lease_seconds, write.actor.role, json_text.dumps(metadata), input_hash
+    started = _start(session_id, turn_id, run_id, write.conversation_id, *holding)
     return await _open(write, run, session_id, turn_id, TurnStatus.RUNNING, started)
 
 
@@ -173,11 +214,14 @@ async def _find(
     """Locks the Run. Returns it, and the Turn if that exists."""
     run = await write.lock(_lock_run(run_id, session_id, turn_id))
     turn = await write.maybe(_read(session_id, turn_id)) if run["known"] else None
-    if turn is not None and not turn["visible"]:
+    if turn is None or (turn["conversation_id"] != write.conversation_id and write.actor.scope is not None):
+        # Another Conversation's Session is not one of this Run's, which is all that such a token is told.
+        return run, None
+    if not turn["visible"]:
         # A deleted Run's Turn gives up its id at once, whenever the purge comes.
         write.apply(_purge(session_id, turn_id))
         return run, None
-    if turn is not None and turn["run_id"] != run_id:
+    if turn["run_id"] != run_id:
         raise retries.conflict("turnId", turn_id, ownerRunId=turn["run_id"])
     return run, turn
 
@@ -185,10 +229,19 @@ async def _find(
 async def _open(
     write: Write, run: _RunToOpenIn, session_id: str, turn_id: str, status: TurnStatus, opening: Call[TurnRow]
 ) -> TurnRow:
+    run_id = run["run_id"]
+    worker = await authority.of_worker(write, run_id)
+    line = (
+        await write.maybe(lineage.of_session(run_id, session_id))
+        if run["role"] == SessionRole.SUBAGENT
+        else None
+    )
+    if worker:
+        worker.require_own(line, "sessionId", or_itself=False)
     runs.require_running(run)
-    if not run["mapped"]:
-        raise sessions.not_in_run(session_id, run["run_id"], "sessionId")
-    turn_endings.announce(write, run["run_id"], session_id, turn_id, status)
+    if run["role"] is None or (line and line["replaced"]):
+        raise sessions.not_in_run(session_id, run_id, "sessionId")
+    turn_endings.announce(write, run_id, session_id, turn_id, status)
 
     def busy() -> Refusal:
         return turn_endings.in_progress(session_id, *run["rival"])
@@ -198,23 +251,53 @@ async def _open(
 
 
 async def heartbeat(write: Write, session_id: str, turn_id: str) -> TurnRow:
-    turn = await write.lock(_lock_turn(session_id, turn_id))
+    turn = await write.lock(_lock_to_renew(session_id, turn_id))
+    await authority.require_may_hold(write, turn, turn["role"])
+    await authority.require_may_change(write, turn)
     authority.require_running(turn_id, turn["status"])
-    if turn["lease_expires_at"] is None:
+    # Code that is not trusted must not keep an ended Run's Turn going, which would keep the Run from being deleted.
+    if turn["lease_seconds"] is None or (
+        _is_confined(write) and turn["run_id"] != write.conversation.live_run_id
+    ):
         return turn
     # No Event: heartbeats would drown the log.
     write.changed = True
-    return await write.one(_renew(session_id, turn_id, write.now))
+    lease_expires_at = write.now + turn["lease_seconds"] * times.SECOND
+    write.apply(_renew(session_id, turn_id, lease_expires_at))
+    return records.updated(turn, {"lease_expires_at": lease_expires_at})
 
 
 async def finish(
-    write: Write, session_id: str, turn_id: str, outcome: TurnOutcome, error: str | None = None
+    write: Write,
+    session_id: str,
+    turn_id: str,
+    outcome: TurnOutcome,
+    error: str | None = None,
+    retry_after_seconds: int | None = None,
+    metadata_patch: JsonObject | None = None,
 ) -> TurnRow:
-    turn, status = await write.lock(_lock_turn(session_id, turn_id)), TurnStatus(outcome)
+    turn, status = await write.lock(_lock_to_finish(session_id, turn_id)), TurnStatus(outcome)
+    await authority.require_may_hold(write, turn, turn["role"])
+    if retry_after_seconds is not None and (turn["attempt"] is None or status == TurnStatus.COMPLETED):
+        raise invalid("retryAfterSeconds", "is only for a wake that is FAILED or CANCELLED")
     if turn["finished_by_holder"] and turn["status"] == status:
         return turn
+    await authority.require_may_change(write, turn)
     if (turn["status"], status) != (TurnStatus.QUEUED, TurnStatus.CANCELLED):
         authority.require_running(turn_id, turn["status"])
-    await turn_endings.end(write, [turn], status, error, by_holder=True)
-    ended = {"status": status, "error": error, "finished_at": write.now, "lease_expires_at": None}
+    ended: dict[str, object] = {
+        "status": status,
+        "error": error,
+        "finished_at": write.now,
+        "lease_expires_at": None,
+    }
+    metadata = None
+    if metadata_patch:
+        stored = await write.one(_METADATA(session_id, turn_id))
+        ended["metadata"] = metadata = metadata_patches.patched(stored["metadata"], metadata_patch)
+    ending = Ending(status, error, True, retry_after_seconds, metadata)
+    if status == TurnStatus.COMPLETED:
+        await turn_endings.complete(write, turn, ending, turn["unread_ids"])
+    else:
+        await turn_endings.abort(write, [turn], ending)
     return records.updated(turn, ended)

@@ -1,13 +1,14 @@
 """The Run View: one snapshot of one Run, and the judgement of whether it may complete."""
 
-from sqlalchemy import Table, func, select
+from sqlalchemy import Table, func, or_, select
 
 from .. import tables, visibility
 from ..engine.lookups import by
-from ..enums import LIVE_STATUSES, FinalityBlocker, RunPhase, RunStatus, TaskStatus
+from ..enums import LIVE_STATUSES, FinalityBlocker, MessageSender, NoticeKind, RunPhase, RunStatus, TaskStatus
+from ..ownership import active_turns
 from ..rows import Row
 from ..tables import Expression, approvals, messages, runs, turns
-from . import pending_approvals, tasks
+from . import boards, mailboxes, stalls
 
 
 class View(Row):
@@ -17,6 +18,7 @@ class View(Row):
     all_tasks: int
     open_tasks: int
     unread_messages: int
+    blocking_messages: int
     pending_approvals: int
 
 
@@ -24,30 +26,32 @@ def _count(name: str, table: Table, *where: Expression) -> Expression:
     return select(func.count()).where(table.c.run_id == runs.c.run_id, *where).scalar_subquery().label(name)
 
 
-_active = select().where(
-    turns.c.conversation_id == runs.c.conversation_id,
-    turns.c.run_id == runs.c.run_id,
-    turns.c.finished_at.is_(None),
-)
+# These tell a member not to wait any longer. With no other blocker nobody is waiting, so they need not be read.
+_ONLY_NEWS = (NoticeKind.APPROVAL_CANCELLED, NoticeKind.SUBAGENT_FAILED)
+_IS_ONLY_NEWS = (messages.c.sender == MessageSender.SYSTEM) & or_(*map(mailboxes.is_notice, _ONLY_NEWS))
+_active = active_turns.of_run(runs.c.conversation_id, runs.c.run_id)
 _COUNTS = select(
     runs.c.status,
     _active.add_columns(func.count()).scalar_subquery().label("active_turns"),
     # As a condition, started_at would offer the planner the index of all Turns that ever ran.
     _active.add_columns(func.count(turns.c.started_at)).scalar_subquery().label("running_turns"),
     _count("all_tasks", tables.tasks),
-    _count("open_tasks", tables.tasks, tasks.OPEN),
+    _count("open_tasks", tables.tasks, boards.OPEN),
     _count("completed_tasks", tables.tasks, tables.tasks.c.status == TaskStatus.COMPLETED),
     _count("unread_messages", messages, messages.c.read_at.is_(None)),
-    _count("pending_approvals", approvals, pending_approvals.PENDING),
+    _count("blocking_messages", messages, messages.c.read_at.is_(None), ~_IS_ONLY_NEWS),
+    _count("pending_approvals", approvals, boards.PENDING),
 )
-OF_RUN = by(View, _COUNTS.where(visibility.RUN), runs.c.run_id)
+COUNTS = by(View, _COUNTS, runs.c.run_id)
+_WHOLE = _COUNTS.add_columns(runs.c.run_id, runs.c.conversation_id, stalls.OF_RUN.label("stalls"))
+OF_RUN = by(View, _WHOLE.where(visibility.RUN), runs.c.run_id, home="conversation_id")
 
 
 def blockers(view: View) -> list[FinalityBlocker]:
     counts = {
         FinalityBlocker.ACTIVE_TURNS: view["active_turns"],
         FinalityBlocker.OPEN_TASKS: view["open_tasks"],
-        FinalityBlocker.UNREAD_MESSAGES: view["unread_messages"],
+        FinalityBlocker.UNREAD_MESSAGES: view["blocking_messages"],
         FinalityBlocker.PENDING_APPROVALS: view["pending_approvals"],
     }
     return [blocker for blocker, count in counts.items() if count]

@@ -7,10 +7,11 @@ from time import perf_counter
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from ...db.access.tokens import Actor
+from ...db.actors import Actor
 from ...db.errors import Code, Refusal
 from ...executor import Bound, RequestError
 from ...resolvers import limits
+from ...resolvers.exchanges import Exchange
 from .. import failures, logs, metrics, parameters
 from ..access import Access
 from ..api import Api
@@ -32,10 +33,24 @@ _HEADER_BY_STATUS = {
 }
 
 
+class _HttpExchange(Exchange):
+    def __init__(self, endpoint: "Endpoint", authorization: bytes, interrupter: Interrupter) -> None:
+        super().__init__()
+        self._endpoint, self._authorization, self._interrupter = endpoint, authorization, interrupter
+
+    async def identify_again(self, actor: Actor) -> Actor:
+        return await self._endpoint.access.identify(self._authorization)
+
+    def note_waiting(self, is_waiting: bool) -> None:
+        self._endpoint.in_flight += -1 if is_waiting else 1
+        self._interrupter.listen_now()
+        super().note_waiting(is_waiting)
+
+
 class Endpoint:
     def __init__(self, api: Api, access: Access, settings: Settings) -> None:
         self._api = api
-        self._access = access
+        self.access = access
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._logs_every_request = logs.logger.isEnabledFor(logging.DEBUG)
@@ -51,6 +66,7 @@ class Endpoint:
         started, request_id = perf_counter(), logs.begin_request(headers)
         media_type = media.answer_type(accept)
         interrupter = Interrupter(self._loop, receive)
+        exchange = None
         self.in_flight += 1
         try:
             if media_type is None:
@@ -58,7 +74,14 @@ class Endpoint:
             with interrupter:
                 kind, bound, actor = await self._read_operation(scope, headers, receive)
                 interrupter.note_body_read()
-                body = self._api.encode(await self._api.answer(bound, actor, request_id), request_id)
+                exchange = (
+                    _HttpExchange(self, headers[b"authorization"], interrupter)
+                    if kind == "mutation"
+                    else None
+                )
+                body = self._api.encode(
+                    await self._api.answer(bound, actor, request_id, None, exchange), request_id
+                )
             start = _start(200, media_type, body, request_id)
         except ClientDisconnect:
             return None
@@ -71,7 +94,7 @@ class Endpoint:
 
         await send(start)
         await send({"type": "http.response.body", "body": body})
-        seconds = perf_counter() - started
+        seconds = perf_counter() - started - (exchange.waited_seconds if exchange else 0)
         metrics.http_seconds[kind].observe(seconds)
         if seconds > 1 or self._logs_every_request:
             level = logging.INFO if seconds > 1 else logging.DEBUG
@@ -87,7 +110,7 @@ class Endpoint:
         method = scope["method"]
         if method != "POST" and method != "GET":
             raise HttpRefusal(405, Code.INVALID_INPUT, "Use POST, or GET for a query.", "GET, POST")
-        actor = await self._access.identify(headers.get(b"authorization", b""))
+        actor = await self.access.identify(headers.get(b"authorization", b""))
         if method == "POST":
             charset = media.body_charset(headers.get(b"content-type", b""))
             if charset is None:

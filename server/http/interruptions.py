@@ -42,6 +42,12 @@ class Interrupter:
         if self._slow:
             self._listener = self._loop.create_task(self._await_disconnect())
 
+    def listen_now(self) -> None:
+        """For a request that will wait, and must know at once if its client leaves."""
+        if not self._slow:
+            self._timer.cancel()
+            self._end_grace()
+
     def _end_grace(self) -> None:
         self._slow = True
         self._timer = self._loop.call_later(limits.REQUEST_SECONDS - GRACE_SECONDS, self._time_out)

@@ -5,7 +5,7 @@ import asyncio
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ...db.errors import Code, Refusal
+from ...db.errors import Code
 from .. import failures, logs
 from ..access import Access
 from ..api import Api
@@ -43,23 +43,23 @@ class Sockets:
                 self.open.remove(socket)
 
     async def close_revoked(self) -> bool:
-        """Closes the sockets whose token has been revoked, even if they are idle."""
-        revoked = set()
-        for authorization in {socket.authorization for socket in self.open} - {b""}:
-            try:
-                await self._access.identify(authorization)
-            except Refusal as refusal:
-                if refusal.code != Code.UNAUTHENTICATED:
-                    raise
-                revoked.add(authorization)
+        """Closes the sockets whose token has expired or been revoked, even if they are idle."""
+        await self._access.recheck()
+        in_use = list({socket.authorization for socket in self.open} - {b""})
+        revoked = {
+            key
+            for key, is_valid in zip(in_use, await self._access.are_valid(in_use), strict=True)
+            if not is_valid
+        }
         for socket in self.open:
             if socket.authorization in revoked:
-                socket.close(Close.FORBIDDEN, "The token has been revoked.")
+                socket.close(Close.FORBIDDEN, "The token has expired or been revoked.")
         return False
 
     async def drain(self) -> None:
-        """Lets queries and mutations finish, and tells every client to reconnect."""
+        """Answers all waiting claims, lets queries and mutations finish, and tells every client to reconnect."""
         self._draining = True
+        self._api.claims.drain()
         await asyncio.gather(*(socket.drain() for socket in self.open))
 
     def _refuse_handshake(self, scope: Scope) -> Response | None:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections.abc import Awaitable
 from contextlib import aclosing, suppress
 from enum import IntEnum
 from time import perf_counter
@@ -11,9 +12,11 @@ from typing import Any
 from msgspec import Raw
 from starlette.types import Receive, Send
 
+from ...db.actors import Actor
 from ...db.errors import Code, Refusal
 from ...executor import Bound
 from ...resolvers import json, limits
+from ...resolvers.exchanges import Exchange
 from .. import failures, logs, metrics, parameters
 from ..access import Access
 from ..api import Answer, Api
@@ -43,6 +46,26 @@ class _Closing(Exception):
     """Ends the socket, with a close code and a reason."""
 
 
+class _SocketExchange(Exchange):
+    def __init__(self, socket: "Socket") -> None:
+        super().__init__()
+        self._socket = socket
+        # The subscriptions that were asked for before this operation, and have yet to begin.
+        self.earlier = list(socket.beginning)
+        self.begun = asyncio.Event()
+
+    async def identify_again(self, actor: Actor) -> Actor:
+        return await self._socket.identify()
+
+    def note_waiting(self, is_waiting: bool) -> None:
+        self._socket.waiting += 1 if is_waiting else -1
+        super().note_waiting(is_waiting)
+
+    def note_subscribed(self) -> None:
+        self._socket.beginning.discard(self.begun)
+        self.begun.set()
+
+
 class Socket:
     def __init__(
         self, api: Api, access: Access, max_operations: int, request_id: str, receive: Receive, send: Send
@@ -62,6 +85,12 @@ class Socket:
         self._tasks_by_id: dict[str, asyncio.Task[None]] = {}
         self.operations: dict[asyncio.Task[None], str] = {}
         self.authorization = b""
+        self.waiting = 0
+        # A query or a ping waits for these subscriptions, so that a client can subscribe and then read with no gap.
+        self.beginning: set[asyncio.Event] = set()
+
+    def identify(self) -> Awaitable[Actor]:
+        return self._access.identify(self.authorization)
 
     async def serve(self) -> None:
         try:
@@ -127,6 +156,8 @@ class Socket:
             case {"type": "connection_init"}:
                 await self._initialise(message.get("payload"))
             case {"type": "ping"}:
+                for begun in list(self.beginning):
+                    await begun.wait()
                 await self._send({"type": "pong"})
             case {"type": "pong"}:
                 pass
@@ -165,7 +196,7 @@ class Socket:
             return
         started, request_id = perf_counter(), f"{self._request_id}.{next(self._operation_numbers)}"
         try:
-            if len(self._tasks_by_id) >= self._max_operations:
+            if len(self._tasks_by_id) - self.waiting >= self._max_operations:
                 message = f"A socket runs at most {self._max_operations} operations at once. Open another."
                 raise Refusal(Code.LIMIT_EXCEEDED, message)
             kind, bound = self._api.bind(*parameters.from_object(payload))
@@ -173,30 +204,40 @@ class Socket:
             await self._send(_error_message(operation_id, error, request_id))
             metrics.socket_seconds["refused"].observe(perf_counter() - started)
             return
-        task = asyncio.create_task(self._run(operation_id, kind, bound, request_id))
+        exchange = _SocketExchange(self)
+        task = asyncio.create_task(self._run(operation_id, kind, bound, request_id, exchange))
+        if kind == "subscription":
+            self.beginning.add(exchange.begun)
+            task.add_done_callback(lambda _: exchange.note_subscribed())
         self._tasks_by_id[operation_id] = task
         self.operations[task] = kind
         task.add_done_callback(self.operations.pop)
 
-    async def _run(self, operation_id: str, kind: str, bound: Bound, request_id: str) -> None:
+    async def _run(
+        self, operation_id: str, kind: str, bound: Bound, request_id: str, exchange: _SocketExchange
+    ) -> None:
         try:
             if kind == "subscription":
-                await self._send_events(operation_id, bound, request_id)
+                await self._send_events(operation_id, bound, request_id, exchange)
             else:
-                answer = await self._answer(kind, bound, request_id)
+                for begun in exchange.earlier:
+                    await begun.wait()
+                answer = await self._answer(kind, bound, request_id, None, exchange)
                 await self._send_answer(operation_id, answer, request_id)
             last = {"type": "complete", "id": operation_id}
         except Exception as error:
             if isinstance(error, Refusal) and error.code == Code.UNAUTHENTICATED:
-                return self.close(Close.FORBIDDEN, "The token has been revoked.")
+                return self.close(Close.FORBIDDEN, "The token has expired or been revoked.")
             last = _error_message(operation_id, error, request_id)
         # Sent before the id is freed, so that a client that never reads cannot pile up operations.
         await self._send(last)
         self._tasks_by_id.pop(operation_id, None)
         return None
 
-    async def _send_events(self, operation_id: str, bound: Bound, request_id: str) -> None:
-        source: Any = await self._api.events(bound, await self._access.identify(self.authorization))
+    async def _send_events(
+        self, operation_id: str, bound: Bound, request_id: str, exchange: Exchange
+    ) -> None:
+        source: Any = await self._api.events(bound, await self.identify(), exchange)
         async with aclosing(source):
             async for event in source:
                 answer = await self._answer_when_available(bound, request_id, event)
@@ -216,16 +257,19 @@ class Socket:
                     raise
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _answer(self, kind: str, bound: Bound, request_id: str, event: Any = None) -> Answer:
+    async def _answer(
+        self, kind: str, bound: Bound, request_id: str, event: Any = None, exchange: Exchange | None = None
+    ) -> Answer:
         started = perf_counter()
         try:
             async with asyncio.timeout(limits.REQUEST_SECONDS):
-                actor = await self._access.identify(self.authorization)
-                return await self._api.answer(bound, actor, request_id, event)
+                return await self._api.answer(bound, await self.identify(), request_id, event, exchange)
         except TimeoutError:
             raise failures.out_of_time() from None
         finally:
-            metrics.socket_seconds[kind].observe(perf_counter() - started)
+            metrics.socket_seconds[kind].observe(
+                perf_counter() - started - (exchange.waited_seconds if exchange else 0)
+            )
 
     async def _send_answer(self, operation_id: str, answer: Answer, request_id: str) -> None:
         payload = Raw(self._api.encode(answer, request_id))

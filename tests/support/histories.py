@@ -94,5 +94,7 @@ async def bulk(sql, prefix, conversations, runs):
             UNION ALL SELECT r, r || '-w', c, 'WORKER', 'writer' FROM r;
         INSERT INTO agent_org_turns (session_id, turn_id, run_id, conversation_id, status, started_at, finished_at)
             SELECT c, 't' || n, r, c, 'COMPLETED', now(), now() FROM r;
+        SET LOCAL session_replication_role = DEFAULT;
+        SELECT agent_org_derive(ARRAY(SELECT c FROM c));
         COMMIT
     """)

@@ -1,6 +1,7 @@
 """Lining up rival writes behind a row lock, so that a race runs in a chosen order."""
 
 import asyncio
+import weakref
 from contextlib import asynccontextmanager
 
 from runroster.db.engine import connections
@@ -8,6 +9,7 @@ from support import databases
 from support.clients import Refused
 
 CONVERSATION = "agent_org_conversations WHERE conversation_id = 'c'"
+DATABASES = weakref.WeakSet()
 
 
 @asynccontextmanager
@@ -21,8 +23,16 @@ async def holding(database_url, rows=CONVERSATION):
 
 
 async def until_waiting(sql, count):
-    waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    await databases.until(lambda: sql.fetchval(f"SELECT count(*) >= $1 {waiting}", count))
+    """Until so many wait for a lock: in PostgreSQL, or in a Conversation's line in a server of this process."""
+
+    async def enough():
+        in_lines = sum(len(line) for database in DATABASES for line in database.lines.waiting.values())
+        waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        # A shared transaction gives up at once, and its writes then come again.
+        for_long = "AND clock_timestamp() - query_start > interval '60 ms'"
+        return in_lines + await sql.fetchval(f"SELECT count(*) {waiting} {for_long}") >= count
+
+    await databases.until(enough)
 
 
 async def outcome(call):

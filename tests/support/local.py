@@ -2,12 +2,13 @@
 
 from contextlib import asynccontextmanager
 
-from runroster.db.access.tokens import Actor
+from runroster.db.actors import Actor
 from runroster.db.engine.database import Database
+from runroster.db.enums import Role
 from runroster.server.api import Api
 from support.clients import Client
 
-ADMIN = Actor("local", "admin")
+ADMIN = Actor("local", Role.ADMIN)
 
 
 class LocalClient(Client):

@@ -9,9 +9,11 @@ import httpx
 import uvicorn
 
 from runroster.db.access import tokens
+from runroster.db.control import recovery
 from runroster.server.app import App
 from runroster.server.hosting import process
 from runroster.server.settings import Settings
+from support import lineups
 from support.clients import Client
 
 _numbers = itertools.count(1)
@@ -25,9 +27,9 @@ class Server:
         self.url = f"http://127.0.0.1:{port}/graphql"
         self.http = http
 
-    async def client(self, role, name=None):
+    async def client(self, role, name=None, scope=None):
         name = name or f"{role}-{next(_numbers)}"
-        return Client(self.http, self.url, await tokens.create(self.database, name, role), name)
+        return Client(self.http, self.url, await tokens.create(self.database, name, role, scope), name)
 
 
 @asynccontextmanager
@@ -40,6 +42,9 @@ async def running(database_url, **settings):
         port = listener.getsockname()[1]
         limits = httpx.Limits(max_connections=None)
         async with app.opened():
+            # As if it had been up for long, so that a lease which a test moves into the past has no grace.
+            app.leases.reached_since -= recovery.GRACE_SECONDS
+            lineups.DATABASES.add(app.state.database)
             await server.startup([listener])
             try:
                 async with httpx.AsyncClient(

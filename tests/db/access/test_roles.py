@@ -10,18 +10,22 @@ from support import clients, databases, sockets
 ADMIN = {"admin"}
 COORDINATOR = {"coordinator", "admin"}
 USER = {"user", "coordinator", "admin"}
-ANYONE = {"reader", "user", "coordinator", "admin"}
+WORKER = {"worker", "coordinator", "admin"}
+ANYONE = {"reader", "user", "worker", "coordinator", "admin"}
 
 ALLOWED = {
     **dict.fromkeys(["node", "conversation", "run", "session", "sessions"], ANYONE),
     **dict.fromkeys(["conversations", "runs", "anomalies", "conversationEvents"], ANYONE),
+    **dict.fromkeys(
+        ["viewer", "pendingApprovals", "conversationChanges", "createToken", "revokeToken"], ANYONE
+    ),
     **dict.fromkeys(["sendGroupMessage", "pauseRun", "resumeRun", "cancelRun", "decideApproval"], USER),
     **dict.fromkeys(["createConversation", "updateConversation", "recoverConversation"], COORDINATOR),
-    **dict.fromkeys(["createRun", "mapWorkerSessions", "mapSubagentSession"], COORDINATOR),
+    **dict.fromkeys(["createRun", "mapWorkerSessions", "updateRun"], COORDINATOR),
     **dict.fromkeys(["startRun", "completeRun", "failRun", "abandonRun"], COORDINATOR),
-    **dict.fromkeys(["queueTurn", "startTurn", "heartbeatTurn", "finishTurn", "claimWakes"], COORDINATOR),
-    **dict.fromkeys(["sendMessage", "acknowledgeMessages", "createTasks", "updateTask"], COORDINATOR),
-    **dict.fromkeys(["requestApproval", "cancelApproval"], COORDINATOR),
+    **dict.fromkeys(["queueTurn", "startTurn", "heartbeatTurn", "finishTurn", "claimWakes"], WORKER),
+    **dict.fromkeys(["sendMessage", "acknowledgeMessages", "createTasks", "updateTask"], WORKER),
+    **dict.fromkeys(["requestApproval", "cancelApproval", "mapSubagentSession"], WORKER),
     **dict.fromkeys(["deleteRun", "deleteConversation", "deleteSession"], ADMIN),
     **dict.fromkeys(["assignLegacySession", "dismissAnomaly"], ADMIN),
 }
@@ -39,11 +43,17 @@ def sample(of_type):
         return f"[{sample(of_type.of_type)}]"
     if graphql.is_input_object_type(of_type):
         return f"{{{required(of_type.fields)}}}"
+    if of_type.name == "JSON":
+        return "{}"
     return next(iter(of_type.values)) if graphql.is_enum_type(of_type) else '"1"'
 
 
 def required(fields):
-    needed = {name: field for name, field in fields.items() if graphql.is_required_input_field(field)}
+    needed = {
+        name: field
+        for name, field in fields.items()
+        if graphql.is_required_input_field(field) or (name == "asTurn")
+    }
     return ", ".join(f"{name}: {sample(field.type)}" for name, field in needed.items())
 
 
@@ -76,7 +86,10 @@ async def test_a_role_reaches_exactly_its_fields_over_http_and_websocket(server,
         for name, (kind, _) in ROOT_FIELDS.items():
             query, before = document(name), await databases.snapshot(sql)
             if kind == "subscription":
-                answers = [await (await socket.subscribe(query)).next()]
+                feed = await socket.subscribe(query)
+                await socket.execute("{ __typename }")
+                await api.do("updateConversation", conversationId="c", title=name)
+                answers = [await feed.next()]
             else:
                 answers = [await client.send(query), await socket.execute(query)]
             for answer in answers:

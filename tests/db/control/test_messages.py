@@ -106,14 +106,14 @@ async def test_acknowledging_marks_all_the_named_messages_or_none(team):
 @pytest.mark.parametrize(
     ("name", "first", "second"),
     [
-        ("sendMessage", message("m1"), message("m2")),
+        ("sendMessage", message("m1", fromMemberId="ann"), message("m2", fromMemberId="ann")),
         ("createTasks", {"tasks": [task("b")]}, {"tasks": [task("c")]}),
         ("updateTask", {"taskId": "a", "output": "1", "requestId": "q"}, {"taskId": "a", "output": "2"}),
         ("requestApproval", request("p1"), request("p2")),
     ],
 )
 async def test_write_as_a_turn_needs_that_turn_to_be_running(team, name, first, second):
-    await team.plan(task("a"))
+    await team.plan(task("a", "ann"))
     turn = await team.start("ann", queued=True)
     assert await team.code(name, **first, asTurn=turn) == "INVALID_TRANSITION"
     assert await team.code(name, **first, asTurn=turn | {"turnId": "unknown"}) == "NOT_FOUND"

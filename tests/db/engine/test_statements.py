@@ -9,8 +9,10 @@ from sqlalchemy import select
 
 from runroster import db
 from runroster.db import tables
-from runroster.db.engine import listings, lookups, pending, writes
+from runroster.db.control import due
+from runroster.db.engine import listings, lookups, pending, scopes, writes
 from runroster.db.engine.listings import Listing, PageForm
+from runroster.db.engine.lookups import Lookup
 from runroster.db.engine.statements import Statement, statement
 from runroster.db.rows import RunRow
 
@@ -27,15 +29,21 @@ def statements():
         if isinstance(value, Statement):
             text = value.compiled.text
             yield name, text
+            if type(value) is Lookup and value.home:
+                yield f"{name} in a scope", scopes.scoped(value).compiled.text
             yield f"{name} with Events", pending._combined((writes._append_event,), text, len(value.types))
         elif isinstance(value, Listing):
-            filters = tuple(column.name for column in (*value.filters, value.any_of) if column is not None)
+            filters = tuple(each.name for each in (*value.filters, value.any_of) if each is not None)
             for flags in itertools.product([False, True], repeat=3):
                 for applied in {(), filters}:
                     yield (
                         f"{name} {flags} {applied}",
                         listings.page(value, PageForm(*flags, applied)).compiled.text,
                     )
+    for parts in itertools.product(["t", None], ["c", None], ["r", None], [("a",), None]):
+        interest = due.Interest(*parts, roots=True)
+        for call in (interest.oldest(1), interest.lock_oldest(1, ())):
+            yield f"{interest} {call.statement.row}", call.statement.compiled.text
     for table in tables.schema.tables.values():
         if table.primary_key:
             yield table.name, lookups.undeferred(table).compiled.text
@@ -45,6 +53,8 @@ async def test_every_statement_prepares(sql):
     failures = []
     found = dict(statements())
     for name, text in found.items():
+        if text.count(" AS given(") > 1 and "with Events" not in name:
+            failures.append(f"{name}: a subquery sees the arguments of all calls")
         try:
             await sql.prepare(text)
         except Exception as error:

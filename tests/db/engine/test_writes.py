@@ -6,10 +6,10 @@ import pytest
 from sqlalchemy import select, update
 
 from runroster.db import tables
-from runroster.db.engine import locks, writes
+from runroster.db.actors import SYSTEM
+from runroster.db.engine import locks, transactions
 from runroster.db.engine.statements import statement
 from runroster.db.engine.vectors import change, insert_rows
-from runroster.db.engine.writes import SYSTEM
 from runroster.db.enums import EventKind
 from support import histories, lineups
 
@@ -42,7 +42,7 @@ async def test_an_event_and_an_update_of_its_conversation_both_count(local, note
             await step(write)
 
     await histories.conversation(local)
-    await writes.run(local.database, SYSTEM, rule)
+    await transactions.run(local.database, SYSTEM, rule)
     await local.do("updateConversation", conversationId="c", labels=["later"])
     assert await local.conversation("c", "title lastEventSequence") == {
         "title": "New",
@@ -61,7 +61,7 @@ async def test_two_changes_to_one_row_are_both_made(local):
         write.apply(append("c", "c"))
 
     await histories.conversation(local, title="a")
-    await writes.run(local.database, SYSTEM, rule)
+    await transactions.run(local.database, SYSTEM, rule)
     assert await local.conversation("c", "title") == {"title": "abc"}
 
 
@@ -90,7 +90,7 @@ async def test_changes_that_share_a_statement_are_made_in_the_order_asked(local,
         assert len(write._pending.stages) == 1
 
     await histories.conversation(local)
-    await writes.run(local.database, SYSTEM, rule)
+    await transactions.run(local.database, SYSTEM, rule)
     assert [
         await sql.fetchval(f"SELECT step FROM agent_org_{name}") for name in ("retired_ids", "labels")
     ] == [1, 2]
@@ -106,11 +106,11 @@ async def test_a_lock_that_waited_sees_a_change_that_left_no_event(database_url,
     async def read_lease(write):
         return (await write.lock(lock_with_lease("c")))["lease"]
 
-    before, _ = await writes.run(replica.database, SYSTEM, read_lease)
+    before, _ = await transactions.run(replica.database, SYSTEM, read_lease)
     async with lineups.holding(database_url, "agent_org_turns"):
         heartbeat = asyncio.create_task(team.api.do("heartbeatTurn", **turn))
         await lineups.until_waiting(sql, 1)
-        reader = asyncio.create_task(writes.run(replica.database, SYSTEM, read_lease))
+        reader = asyncio.create_task(transactions.run(replica.database, SYSTEM, read_lease))
         await lineups.until_waiting(sql, 2)
     await heartbeat
     assert (await reader)[0] > before

@@ -25,6 +25,7 @@ async def test_events_tell_the_story_in_ids_and_statuses_without_text(server, te
         ("APPROVAL_CHANGED", approval | {"status": "APPROVED"}),
         ("MESSAGE_SENT", {"messageId": decided, "sender": "SYSTEM", "toMemberId": "ann"}),
         ("TASK_CHANGED", {"taskId": "a", "status": "COMPLETED"}),
+        ("MESSAGES_READ", {"messageIds": [asked]}),
         ("TURN_STATUS_CHANGED", turn_of(wake) | {"status": "COMPLETED"}),
         ("MESSAGES_READ", {"messageIds": mail_of(wake)}),
         ("RUN_STATUS_CHANGED", {"status": "FAILED", "previous": "RUNNING"}),
@@ -33,9 +34,9 @@ async def test_events_tell_the_story_in_ids_and_statuses_without_text(server, te
     assert [(event["kind"], event["details"]) for event in events[start:]] == [
         (kind, {"runId": "r1"} | details) for kind, details in story
     ]
-    assert [event["actor"] for event in events[start:]] == ["person"] + [team.api.name] * 10
-    assert [event["sequence"] for event in events] == list(range(1, start + 12))
-    assert await team.api.conversation("c", "lastEventSequence") == {"lastEventSequence": start + 11}
+    assert [event["actor"] for event in events[start:]] == ["person"] + [team.api.name] * 11
+    assert [event["sequence"] for event in events] == list(range(1, start + 13))
+    assert await team.api.conversation("c", "lastEventSequence") == {"lastEventSequence": start + 12}
 
 
 async def test_long_details_come_back_whole(team):

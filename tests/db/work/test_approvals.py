@@ -24,7 +24,7 @@ async def test_policy_names_who_decides_and_admin_always_may(server, api, sql, p
         "decideApproval", DECIDED, **APPROVE
     )
     assert decided["approval"] == {"status": "APPROVED", "feedback": None, "decidedBy": "judge"}
-    assert await team.unread() == [*asked, ("ann", "APPROVAL_DECIDED")]
+    assert await team.unread() == [("ann", "APPROVAL_DECIDED")]
     await team.ask("q")
     await team.do("decideApproval", approvalId="q", decision="APPROVE")
     assert await team.statuses("approval") == {"p": "APPROVED", "q": "APPROVED"}
@@ -55,6 +55,7 @@ async def test_approving_completes_the_task_with_the_plan_and_frees_the_next(tea
     assert await team.statuses("approval") == {"p": "APPROVED", "rival": "CANCELLED"}
     assert await team.unread() == [
         ("ann", "APPROVAL_DECIDED"),
+        ("bob", "APPROVAL_CANCELLED"),
         ("coordinator", "TASK_COMPLETED"),
         ("bob", "TASK_READY"),
     ]
@@ -93,16 +94,18 @@ async def test_approval_is_decided_once(server, team):
     await team.repeats("decideApproval", **APPROVE)
 
 
-async def test_request_needs_a_live_run_and_decision_a_running_one(api, sql):
+async def test_request_needs_a_live_run_and_decision_a_started_one(api, sql):
     team = await teams.create(api, sql, starting=True)
     await team.ask("p")
     assert await team.code("decideApproval", **APPROVE) == "RUN_NOT_RUNNING"
     await team.do("startRun")
     await team.do("pauseRun")
     await team.ask("q")
-    assert await team.code("decideApproval", **APPROVE) == "RUN_NOT_RUNNING"
+    await team.ask("while-paused")
+    await team.do("decideApproval", approvalId="while-paused", decision="APPROVE")
+    assert (await team.get("status"), await team.claim()) == ("PAUSED", [])
     await team.do("failRun")
-    assert await team.statuses("approval") == {"p": "CANCELLED", "q": "CANCELLED"}
+    assert await team.statuses("approval") == {"p": "CANCELLED", "q": "CANCELLED", "while-paused": "APPROVED"}
     assert await team.code("decideApproval", **APPROVE) == "RUN_TERMINAL"
     assert await team.code("requestApproval", **request("late")) == "RUN_TERMINAL"
     await team.repeats("requestApproval", **request("p"))

@@ -31,24 +31,60 @@ async def test_bad_wakes_wait_60_then_300_seconds_then_stop(team, sql, outcome):
     assert await team.woken() == [("coordinator", 1)]
 
 
-@pytest.mark.parametrize("failures", [1, 3])
-async def test_new_mail_a_good_turn_and_a_resume_each_renew_the_budget(team, failures):
-    async def good_turn():
-        await team.finish(await team.start("coordinator"))
+RENEWALS = {
+    "mail from the user": lambda team: team.do(
+        "sendGroupMessage", messageId="new", toMemberId="ann", text="Hi"
+    ),
+    "mail from the coordinator": lambda team: team.send("new"),
+    "a resume": lambda team: team.api.query(
+        'mutation { pauseRun(input: {runId: "r1"}) { changed } resumeRun(input: {runId: "r1"}) { changed } }'
+    ),
+    "a respawn": lambda team: team.do(
+        "mapWorkerSessions",
+        workers=[{"sessionId": "ann-2", "memberId": "ann", "replacesSessionId": "r1-ann"}],
+    ),
+}
 
-    async def resume():
-        await team.do("pauseRun")
-        await team.do("resumeRun")
 
-    for number, renew in enumerate([lambda: team.send("new", "coordinator"), good_turn, resume]):
-        await team.send(f"m{number}", "coordinator")
-        await team.fail_wakes(failures)
-        assert await team.claim() == []
-        await renew()
+@pytest.mark.parametrize("renewal", RENEWALS)
+async def test_only_the_user_the_coordinator_a_resume_or_a_respawn_gives_more_tries(team, renewal):
+    await team.send("poison")
+    await team.fail_wakes(3)
+    await team.send("from-bob", fromMemberId="bob")
+    await team.plan(task("a", "ann"))
+    await team.finish(await team.start("ann"))
+    await databases.pass_time(team.sql, 86_400)
+    assert await team.woken() == [("coordinator", 1)]
+    await RENEWALS[renewal](team)
+    assert await team.woken() == [("ann", 1)]
+
+
+@pytest.mark.parametrize("sender", ["bob", "coordinator"])
+async def test_new_mail_ends_a_wait_but_a_poison_message_still_exhausts_its_member(team, sender):
+    await team.send("poison")
+    for attempt in (1, 2, 3):
         (wake,) = await team.claim()
-        assert (wake["attempt"], mail_of(wake)[0]) == (1, f"m{number}")
-        await team.finish(turn_of(wake))
-        assert await team.unread() == []
+        assert (wake["attempt"], mail_of(wake)[0]) == (attempt, "poison")
+        await team.finish(turn_of(wake), "FAILED")
+        if attempt < 3:
+            assert await team.claim() == []
+            await team.send(f"trickle-{attempt}", fromMemberId=sender)
+    assert len(await team.events("WAKES_EXHAUSTED")) == 1
+
+
+async def test_failures_count_afresh_once_the_oldest_message_is_read(team):
+    await team.send("poison")
+    await team.send("sound")
+    await team.fail_wakes(2)
+    await team.do("acknowledgeMessages", messageIds=["poison"])
+    assert await team.woken() == [("ann", 1)]
+
+
+async def test_a_good_turn_outside_a_wake_ends_the_wait_and_keeps_the_count(team):
+    await team.send("m")
+    await team.fail_wakes(1)
+    await team.finish(await team.start("ann"))
+    assert await team.woken() == [("ann", 2)]
 
 
 async def test_notice_of_failure_does_not_renew_the_coordinators_budget(team):

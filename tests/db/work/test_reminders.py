@@ -48,7 +48,8 @@ async def test_failed_turn_returns_its_members_tasks_and_mails_only_that_member(
     ]:
         await team.finish(await team.start(member, outcome), outcome)
     assert (await team.statuses("task"))["a"] == "IN_PROGRESS"
-    assert await team.unread() == []
+    assert await team.unread() == [("ann", "SUBAGENT_FAILED")]
+    await team.read_all()
     await team.finish(await team.start("ann"), "FAILED")
     assert await team.statuses("task") == {"a": "PENDING", "done": "COMPLETED", "b": "IN_PROGRESS"}
     assert await team.unread() == [("ann", "TURN_FAILED")]
