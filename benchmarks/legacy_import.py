@@ -143,11 +143,10 @@ def main() -> None:
         Path(folder).chmod(0o711)
         with cluster.running(Path(folder, "data")) as url:
             for runs in (options.runs // 10, options.runs):
-                results.append(r := measure(url, runs, options.runs_per_conversation))
-                times = (
-                    f"{r.import_seconds:9.1f} {r.copy_seconds:9.1f} {r.import_seconds / r.copy_seconds:6.2f}"
-                )
-                print(f"{r.runs:9,} {r.rows:11,} {times} {r.peak_megabytes:8.0f}", flush=True)
+                results.append(result := measure(url, runs, options.runs_per_conversation))
+                imported, copied = result.import_seconds, result.copy_seconds
+                times = f"{imported:9.1f} {copied:9.1f} {imported / copied:6.2f}"
+                print(f"{runs:9,} {result.rows:11,} {times} {result.peak_megabytes:8.0f}", flush=True)
     small, large = results
     print(
         f"Ten times the Runs took {large.import_seconds / small.import_seconds:.1f} times as long, "

@@ -17,8 +17,8 @@ MOST_PER_SECOND = 2_000
 def measure(stand: Stand) -> Iterator[Figure]:
     with stand.runroster(stand.database(stand.runs)) as server:
         peak = 0.0
-        for shape in (shapes.TIMELINE, shapes.OWNER, *shapes.OTHERS):
-            reads.contender(stand, server, shape, stand.runs, 32)()
+        for read in (shapes.TIMELINE, shapes.OWNER, *shapes.OTHERS):
+            reads.contender(stand, server, read, stand.runs, 32)()
             peak = max(peak, server.megabytes())
         yield Figure("memory under all the reads", "MB", peak, "goal", 150, at_most=1)
 

@@ -5,7 +5,7 @@ from random import Random
 
 from . import dataset, shapes, wrk
 from .figures import Figure
-from .shapes import Shape
+from .shapes import TimedRead
 from .stand import Server, Stand
 
 CHECKED_ANSWERS = 20
@@ -13,24 +13,24 @@ _random = Random(0)
 
 
 def contender(
-    stand: Stand, server: Server, shape: Shape, runs: int, connections: int
+    stand: Stand, server: Server, read: TimedRead, runs: int, connections: int
 ) -> Callable[[], wrk.Timing]:
     """Checks the server's answers, and returns a function that times it on new random keys."""
     conversations = runs // dataset.RUNS_EACH
     ours = server.name == "Runroster"
-    query = " ".join((shape.ours if ours else shape.theirs).split())
-    variables = shape.variables if ours else shape.their_variables or shape.variables
+    query = " ".join((read.ours if ours else read.theirs).split())
+    variables = read.variables if ours else read.their_variables or read.variables
 
     for _ in range(CHECKED_ANSWERS):
-        keys = shape.keys(_random, conversations)
+        keys = read.keys(_random, conversations)
         answer = server.ask({"query": query, "variables": variables(keys)})
-        if shapes.facts_in(answer) != shape.facts(keys, conversations):
-            raise SystemExit(f"{server.name} answered {shape.name} wrongly: {str(answer)[:1000]}")
+        if shapes.facts_in(answer) != read.facts(keys, conversations):
+            raise SystemExit(f"{server.name} answered {read.name} wrongly: {str(answer)[:1000]}")
 
     def time() -> wrk.Timing:
-        count = 12_000 * stand.seconds // max(shape.width, 1)
+        count = 12_000 * stand.seconds // max(read.width, 1)
         requests = (
-            {"query": query, "variables": variables(shape.keys(_random, conversations))} for _ in range(count)
+            {"query": query, "variables": variables(read.keys(_random, conversations))} for _ in range(count)
         )
         return wrk.load(server, requests, connections, stand.seconds)
 
@@ -38,16 +38,16 @@ def contender(
 
 
 def _against_peer(
-    stand: Stand, chosen: list[Shape], connections: int
+    stand: Stand, chosen: list[TimedRead], connections: int
 ) -> Iterator[tuple[str, wrk.Timing, wrk.Timing]]:
     url = stand.database(stand.runs)
     with stand.runroster(url) as runroster, stand.postgraphile(url) as peer:
-        for shape in chosen:
+        for read in chosen:
             contenders = (
-                contender(stand, server, shape, stand.runs, connections) for server in (runroster, peer)
+                contender(stand, server, read, stand.runs, connections) for server in (runroster, peer)
             )
             ours, theirs = wrk.interleaved(stand.rounds, *contenders)
-            yield shape.name, ours, theirs
+            yield read.name, ours, theirs
 
 
 def throughput(stand: Stand) -> Iterator[Figure]:
@@ -72,12 +72,12 @@ def scale(stand: Stand) -> Iterator[Figure]:
         stand.runroster(stand.database(sizes[0])) as large,
         stand.runroster(stand.database(sizes[1])) as small,
     ):
-        for shape in (shapes.TIMELINE, shapes.OWNER):
+        for read in (shapes.TIMELINE, shapes.OWNER):
             contenders = (
-                contender(stand, large, shape, sizes[0], 32),
-                contender(stand, small, shape, sizes[1], 32),
+                contender(stand, large, read, sizes[0], 32),
+                contender(stand, small, read, sizes[1], 32),
             )
             full, tenth = (1e3 / timing.per_second for timing in wrk.interleaved(stand.rounds, *contenders))
             yield Figure(
-                f"{shape.name}, time a request", "ms", full, "a tenth of the data", tenth, at_most=1.3
+                f"{read.name}, time a request", "ms", full, "a tenth of the data", tenth, at_most=1.3
             )

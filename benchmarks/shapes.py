@@ -14,7 +14,7 @@ Key = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Shape:
+class TimedRead:
     name: str
     ours: str
     theirs: str
@@ -111,7 +111,7 @@ def _node_id(template: str) -> Callable[[list[Key]], Variables]:
 
 _OURS, _THEIRS = ("", _OUR_MEMBERS), (", orderBy: NUMBER_DESC", _THEIR_MEMBERS)
 
-TIMELINE = Shape(
+TIMELINE = TimedRead(
     "timeline",
     f"query($id: String!) {{ conversation(conversationId: $id) {{ {_timeline(20, *_OURS)} }} }}",
     f"query($id: String!) {{ {_THEIR_CONVERSATION} {{ {_timeline(20, *_THEIRS)} }} }}",
@@ -119,7 +119,7 @@ TIMELINE = Shape(
     _conversation,
     lambda keys, _: _timeline_facts(keys[0][0]),
 )
-OWNER = Shape(
+OWNER = TimedRead(
     "ownerRun",
     f"query($s0: String!) {{ session(sessionId: $s0) {{ {_OWNER} }} }}",
     f"query($s0: String!) {{ session: sessionBySessionId(sessionId: $s0) {{ {_OWNER} }} }}",
@@ -128,7 +128,7 @@ OWNER = Shape(
     _owner_facts,
 )
 OTHERS = [
-    Shape(
+    TimedRead(
         "Relay fragments",
         _fragments("conversation(conversationId: $id)", *_OURS),
         _fragments(_THEIR_CONVERSATION, *_THEIRS),
@@ -136,10 +136,10 @@ OTHERS = [
         _conversation,
         TIMELINE.facts,
     ),
-    Shape(
+    TimedRead(
         "10 aliases", _aliases("session", 10), _aliases("sessionBySessionId", 10), 10, _numbered, _owner_facts
     ),
-    Shape(
+    TimedRead(
         "node(id:)",
         _node(_OUR_MEMBERS),
         _node(_THEIR_MEMBERS),
@@ -148,7 +148,7 @@ OTHERS = [
         lambda keys, _: _team_facts(*keys[0][:2]),
         _node_id('["Run","{}"]'),
     ),
-    Shape(
+    TimedRead(
         "100 Sessions",
         f"query($ids: [String!]!) {{ sessions(sessionIds: $ids) {{ {_OWNER} }} }}",
         f"query($ids: [String!]!) {{ sessions: sessionsByIds(ids: $ids) {{ {_OWNER} }} }}",
@@ -156,7 +156,7 @@ OTHERS = [
         lambda keys: {"ids": [dataset.worker(*key) for key in keys]},
         _owner_facts,
     ),
-    Shape(
+    TimedRead(
         "10 nested timelines",
         f"{{ conversations(first: 10) {{ nodes {{ {_timeline(10, *_OURS)} }} }} }}",
         f"{{ conversations: allConversations(first: 10, orderBy: [CREATED_AT_DESC, CONVERSATION_ID_DESC]) "

@@ -36,10 +36,8 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 
 
 def _left_behind(report: Report) -> list[tuple[str, Reason, int]]:
-    counts = (
-        (table, reason, report.left_behind[table, reason]) for table in rows.TABLES for reason in Reason
-    )
-    return [entry for entry in counts if entry[2]]
+    keys = ((table, reason) for table in rows.TABLES for reason in Reason)
+    return [(*key, count) for key in keys if (count := report.left_behind[key])]
 
 
 def _as_api(anomaly: Finding) -> "Data":
@@ -63,9 +61,10 @@ def print_json(report: Report) -> None:
 
 
 def print_tables(report: Report) -> None:
+    behind = _left_behind(report)
     click.echo(f"Conversations imported: {report.conversations:,}")
     _print_table(["Imported"], [(name, report.imported[name]) for name in rows.TABLES])
-    _print_table(["Left behind", "Because it"], [(t, why.value, n) for t, why, n in _left_behind(report)])
+    _print_table(["Left behind", "Because it"], [(table, why.value, count) for table, why, count in behind])
     _print_table(["Adjusted"], [(kind.value, report.adjusted[kind]) for kind in Adjustment])
     _print_table(["Open anomalies"], sorted(report.open_anomalies.items()))
     for anomaly in report.listed:

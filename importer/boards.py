@@ -10,7 +10,7 @@ from ..db import tables
 from ..db.values import storable
 from . import cells, rows
 from .cells import Unreadable
-from .plans import Plan, Record
+from .drafts import Draft, Record
 from .reports import Adjustment
 from .rows import Cell
 from .runs import Run
@@ -26,34 +26,36 @@ class _Task(NamedTuple):
     metadata: Any
 
 
-def add_all(plan: Plan, tasks: list[rows.Task], approvals: list[rows.Approval], runs: dict[str, Run]) -> None:
+def add_all(
+    draft: Draft, tasks: list[rows.Task], approvals: list[rows.Approval], runs: dict[str, Run]
+) -> None:
     boards: defaultdict[str, list[rows.Task]] = defaultdict(list)
     for row in tasks:
         boards[row.org_run_id].append(row)
     open_tasks: set[tuple[Cell, ...]] = set()
     for board in boards.values():
-        open_tasks.update(row.key for row in _add_board(plan, board) if row.status != "completed")
-    for row, record in _in_order(plan.readable(approvals, lambda row: (row, _read_approval(row)))):
+        open_tasks.update(row.key for row in _add_board(draft, board) if row.status != "completed")
+    for row, record in _in_order(draft.readable(approvals, lambda row: (row, _read_approval(row)))):
         # Approving completes the linked task, which therefore has to be there and open.
         decidable = record["status"] == "PENDING" and runs[row.org_run_id].is_live
         if decidable and row.source_task_id and (row.org_run_id, row.source_task_id) not in open_tasks:
-            plan.adjust(Adjustment.APPROVAL_UNLINKED)
+            draft.adjust(Adjustment.APPROVAL_UNLINKED)
             record["task_id"] = None
         unlinked = None if record["task_id"] else row.source_task_id
         record["metadata"] = cells.metadata(policy=row.policy, sourceTaskId=unlinked)
-        plan.add(tables.approvals, record, row)
+        draft.add(tables.approvals, record, row)
 
 
 def _in_order(read: Iterable[Any]) -> list[Any]:
-    """Items that start with a row and its record, oldest first."""
+    """Sorts tuples that each start with a legacy row and its record, oldest first."""
     return sorted(
         read, key=lambda item: (item[1]["created_at"], cells.nanoseconds(item[0].created_at), item[0].key)
     )
 
 
-def _add_board(plan: Plan, board: list[rows.Task]) -> list[rows.Task]:
-    """Returns the rows that are imported."""
-    tasks: dict[str, _Task] = {task.row.id: task for task in _in_order(plan.readable(board, _read_task))}
+def _add_board(draft: Draft, board: list[rows.Task]) -> list[rows.Task]:
+    """Add one Run's tasks, and return the rows of those that were imported."""
+    tasks: dict[str, _Task] = {task.row.id: task for task in _in_order(draft.readable(board, _read_task))}
     # An old row may record a dependency only on the blocker's side.
     for row in board:
         with suppress(Unreadable):
@@ -61,15 +63,15 @@ def _add_board(plan: Plan, board: list[rows.Task]) -> list[rows.Task]:
                 if blocked in tasks:
                     tasks[blocked].blocked_by.append(storable(row.id))
     for task_id in _on_cycles({task_id: task.blocked_by for task_id, task in tasks.items()}):
-        plan.reject(tasks.pop(task_id).row, "its dependencies form a cycle")
+        draft.reject(tasks.pop(task_id).row, "its dependencies form a cycle")
     for task in tasks.values():
         named = dict.fromkeys(task.blocked_by)
         dropped = [blocker for blocker in named if blocker not in tasks]
         if dropped:
-            plan.adjust(Adjustment.BLOCKER_DROPPED)
+            draft.adjust(Adjustment.BLOCKER_DROPPED)
         task.record["blocked_by"] = [blocker for blocker in named if blocker in tasks]
         task.record["metadata"] = cells.metadata(metadata=task.metadata, droppedBlockers=dropped or None)
-        plan.add(tables.tasks, task.record, task.row)
+        draft.add(tables.tasks, task.record, task.row)
     return [task.row for task in tasks.values()]
 
 

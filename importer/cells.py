@@ -13,7 +13,7 @@ from ..db import json_text, values
 from ..db.errors import Refusal
 from .rows import Cell
 
-# For `metadata`, which leaves out None: an old value that was null.
+# `metadata` leaves out a field that is None. This is passed in its place to record that a value was null.
 NULL = msgspec.Raw(b"null")
 
 _QUOTED_CHARACTERS = 60
@@ -26,7 +26,7 @@ class Unreadable(Exception):
 
 
 def quote(cell: Cell) -> str:
-    """For an explanation: an id in full, and the start of anything else."""
+    """The cell as an explanation shows it: an id in full, and only the start of anything else."""
     if cell is not None and not is_id(cell) and len(cell) > _QUOTED_CHARACTERS:
         cell = cell[:_QUOTED_CHARACTERS] + "…"
     return json.dumps(values.storable(cell), ensure_ascii=False)
@@ -53,7 +53,7 @@ def status(cell: Cell, known: Mapping[str, str]) -> str:
 
 
 def statuses(names: str) -> dict[str, str]:
-    """The statuses that keep their name."""
+    """Maps each of these legacy statuses to ours of the same name."""
     return {name: name.upper() for name in names.split()}
 
 
@@ -72,7 +72,7 @@ def optional_time(cell: Cell, column: str) -> datetime | None:
 
 
 def nanoseconds(readable_time: str) -> int:
-    """Within the second. PostgreSQL keeps microseconds, but rows are put in order by all the digits."""
+    """The fraction of the second. PostgreSQL keeps only microseconds, but rows are ordered by all the digits."""
     match = _TIME.fullmatch(readable_time)
     return int(match[1].ljust(9, "0")) if match and match[1] else 0
 

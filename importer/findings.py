@@ -36,7 +36,7 @@ def _finding(
 ) -> Finding:
     """The id follows from what the anomaly is about, so that finding it again stores nothing."""
     anomaly_id = sha256(ascii((kind, root, key)).encode()).hexdigest()[:24]
-    # Only the last mention is ours: an id in the text may spell the same.
+    # Only the last "{dismiss}" is the placeholder. An earlier one would be part of a quoted id.
     before, _, after = way_out.rpartition("{dismiss}")
     dismiss = f'dismissAnomaly(input: {{anomalyId: "{anomaly_id}"}})'
     home = root if cells.is_id(root) else None
@@ -83,13 +83,13 @@ def unsupported(root: Cell, session: rows.Session) -> Finding:
     return _finding("UNSUPPORTED_SESSION", root, session.key, problem, _ACCEPT, sessions=[session.session_id])
 
 
-def unreadable(root: Cell, row: rows.Row, why: str) -> Finding:
+def unreadable(root: Cell, row: rows.LegacyRow, why: str) -> Finding:
     is_session = isinstance(row, rows.Session)
     holds = isinstance(row, rows.Run) or (is_session and row.is_root)
     table = row.tables[0] if row.tables else rows.SESSIONS
     problem = f"Row {', '.join(map(quote, row.key))} of {table} is unreadable: {why}."
     problem += f" {_HELD}" if holds else " It was not imported."
-    # A Conversation is imported once, so a row that it came without cannot follow.
+    # A row cannot be added to a Conversation that has arrived without it, so correcting the file is no way out.
     way_out = _FIX if holds or root is None else _ACCEPT
     runs = [] if is_session else [row.id if isinstance(row, rows.Run) else row.org_run_id]
     sessions = [row.session_id] if isinstance(row, rows.Session | rows.Turn) else []
@@ -157,7 +157,7 @@ def orphan(root: Cell, worker: rows.Session, run_ids: Sequence[Cell], loops: boo
 def contested(
     root: str, run_id: str, member_id: str, session_ids: Sequence[str], left_behind: int
 ) -> Iterator[Finding]:
-    """Each rival is in one anomaly, however many there are."""
+    """An anomaly lists at most MAX_IDS Sessions, so more rivals than that are spread over several."""
     way_out = (
         f"Map one with assignLegacySession(input: {{sessionId: SESSION_ID, runId: {quote(run_id)}, memberId: "
         f"{quote(member_id)}}}). Assign each other without memberId, or remove it with deleteSession. "

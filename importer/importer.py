@@ -9,30 +9,30 @@ import asyncpg
 from ..db.engine import connections, outages
 from ..db.enums import LIVE_STATUSES
 from ..db.errors import Code, Refusal
-from . import cells, conversations, findings, orphans, plans, rows, runs, source
+from . import cells, conversations, drafts, findings, orphans, rows, runs, source
 from .cells import quote
-from .plans import Plan
+from .drafts import Draft
 from .reports import Reason, Report
 from .store import Known, Store, has_tables
 from .units import Unit, Units
 
 BATCH_BYTES = 2 * 1024 * 1024
 ATTEMPTS = 3
-# What one unit's rows can cause, or a write that took one of their ids after the survey.
+# The errors that one unit can cause: by its own rows, or because another writer has just taken one of its ids.
 _REJECTIONS = (
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.DataError,
     asyncpg.ProgramLimitExceededError,
     asyncpg.DeadlockDetectedError,
 )
-# Why a row is in no unit. In the other tables, it is because its Run is missing.
+# Why a row of these tables can be in no unit. A row of any other table is in none when its Run is missing.
 _OUTSIDERS = {
     rows.SESSIONS: Reason.UNRELATED,
     rows.CODE_SESSIONS: Reason.UNRELATED,
     rows.TURNS: Reason.SESSION_LEFT_BEHIND,
 }
 
-# Called with the Sessions done and their total.
+# It is called with the number of Sessions that are done, and the number in all.
 Progress = Callable[[int, int], object]
 
 
@@ -103,7 +103,7 @@ class Import:
         rule = ""
         for _ in range(ATTEMPTS if len(batch) == 1 else 1):
             try:
-                return await _commit(store, batch, report, self._plan)
+                return await _commit(store, batch, report, self._prepare)
             except _REJECTIONS as error:
                 rule = error.as_dict().get("constraint_name") or f"SQLSTATE {error.as_dict().get('sqlstate')}"
         if len(batch) == 1:
@@ -111,10 +111,10 @@ class Import:
         await self._load(store, batch[: len(batch) // 2], report)
         return await self._load(store, batch[len(batch) // 2 :], report)
 
-    def _plan(self, unit: Unit, known: Known) -> Plan:
+    def _prepare(self, unit: Unit, known: Known) -> Draft:
         if unit.root is None:
-            return orphans.plan(unit, known)
-        return conversations.plan(unit, unit.root, known, self._keep_live)
+            return orphans.prepare(unit, known)
+        return conversations.prepare(unit, unit.root, known, self._keep_live)
 
     def _count_outsiders(self, report: Report, outside: dict[str, int]) -> None:
         """Count the rows that are in no unit."""
@@ -140,21 +140,21 @@ def _batches(units: Iterable[Unit]) -> Iterator[list[Unit]]:
 
 
 async def _commit(
-    store: Store, batch: list[Unit], report: Report, plan: Callable[[Unit, Known], Plan]
+    store: Store, batch: list[Unit], report: Report, prepare: Callable[[Unit, Known], Draft]
 ) -> None:
     async with store.transaction():
         known = await store.survey(batch)
-        planned = [plan(unit, known) for unit in batch]
-        await store.write(planned)
-        anomalies = await store.record_anomalies(batch, planned)
+        prepared = [prepare(unit, known) for unit in batch]
+        await store.write(prepared)
+        anomalies = await store.record_anomalies(batch, prepared)
     report.note(anomalies)
-    for done in planned:
-        report.add(done.tally)
+    for draft in prepared:
+        report.add(draft.tally)
 
 
-def _rejected(unit: Unit, rule: str) -> Plan:
+def _rejected(unit: Unit, rule: str) -> Draft:
     root = unit.root.session_id if unit.root else None
     finding = findings.rejected(
         root, root or min(filter(cells.is_id, unit.session_ids()), default=None), rule
     )
-    return plans.nothing(root, unit.all_rows(), Reason.HELD_BACK, finding)
+    return drafts.nothing(root, unit.all_rows(), Reason.HELD_BACK, finding)

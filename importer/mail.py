@@ -9,14 +9,14 @@ from ..db import tables
 from ..db.ownership import members
 from ..db.values import storable
 from . import cells, rows
-from .plans import Plan, Record
+from .drafts import Draft, Record
 from .reports import Adjustment, Reason
 from .rows import Cell
 from .runs import Run
 from .sessions import Session
 from .units import Unit
 
-# This mail has waited longer than any other, whatever clock stamped it.
+# Imported mail is due at once and ahead of all other mail, even if the old app's clock was wrong.
 _DUE = datetime.fromtimestamp(0, UTC)
 _SENDERS = {"_user": "USER", "_system": "SYSTEM"}
 
@@ -26,7 +26,7 @@ class _Directory:
 
     def __init__(self, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
         self._runs = runs
-        # By Run and agent. A worker that is unmapped or left behind may belong to any Run, and is under None.
+        # Member ids by Run and agent. An unmapped or left-behind worker may be of any Run, so its Run is None.
         self._workers: defaultdict[tuple[str | None, Cell], set[str]] = defaultdict(set)
         for row in unit.sessions:
             if row.is_worker:
@@ -47,21 +47,21 @@ class _Directory:
         return member_id if cells.is_id(member_id) and possible <= {member_id} else None
 
 
-def add_all(plan: Plan, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
+def add_all(draft: Draft, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
     directory = _Directory(unit, sessions, runs)
     # Ids are integers, so the shorter one is the older.
     in_order = sorted(unit.mail, key=lambda row: (len(row.id or ""), row.id or ""))
     mailboxes: dict[tuple[str, str], Record] = {}
-    for row, message in plan.readable(in_order, lambda row: (row, _read(row, directory))):
+    for row, message in draft.readable(in_order, lambda row: (row, _read(row, directory))):
         run, member_id = runs[row.org_run_id], message["to_member_id"]
         if member_id is None:
-            plan.leave([row], Reason.NO_RECIPIENT)
+            draft.leave([row], Reason.NO_RECIPIENT)
             continue
         if row.recipient_member_id is None:
-            plan.adjust(Adjustment.RECIPIENT_INFERRED)
-        plan.add(tables.messages, message, row)
+            draft.adjust(Adjustment.RECIPIENT_INFERRED)
+        draft.add(tables.messages, message, row)
         if run.is_live and message["read_at"] is None:
-            # Also for a member that has no Session: no claim finds it until it gets one, and then the next does.
+            # A member with no Session gets a mailbox too, so that its mail wakes it once it has one.
             due_at = _DUE if run.status == "RUNNING" else None
             mailboxes[run.run_id, member_id] = {
                 "run_id": run.run_id,
@@ -69,7 +69,7 @@ def add_all(plan: Plan, unit: Unit, sessions: dict[str, Session], runs: dict[str
                 "due_at": due_at,
             }
     for mailbox in mailboxes.values():
-        plan.add(tables.mailboxes, mailbox)
+        draft.add(tables.mailboxes, mailbox)
 
 
 def _read(row: rows.Mail, directory: _Directory) -> Record:

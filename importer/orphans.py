@@ -1,9 +1,9 @@
-"""Planning workers that no root leads down to, with the Sessions below them and on any loop above."""
+"""Drafting workers that no root leads down to, with the Sessions below them and on any loop above."""
 
 from itertools import chain
 
 from . import findings, rows, sessions
-from .plans import Plan
+from .drafts import Draft
 from .reports import Reason
 from .store import Known, Use
 from .units import Unit
@@ -11,9 +11,9 @@ from .units import Unit
 _REASONS = {Use.DELETED: Reason.DELETED, Use.IMPORTED: Reason.ALREADY_IMPORTED, Use.OTHER: Reason.HELD_BACK}
 
 
-def plan(unit: Unit, known: Known) -> Plan:
-    """They have no Conversation that could arrive whole, so each comes or stays by itself."""
-    result = Plan(None)
+def prepare(unit: Unit, known: Known) -> Draft:
+    """Orphans have no Conversation that must arrive whole, so each is imported or left behind by itself."""
+    draft = Draft(None)
     new: list[rows.Session] = []
     turns_of = sessions.turns_by_session(unit.turns)
     for row in unit.sessions:
@@ -21,16 +21,16 @@ def plan(unit: Unit, known: Known) -> Plan:
         if use is None:
             new.append(row)
             continue
-        result.leave([row, *turns_of.pop(row.session_id, ())], _REASONS[use])
+        draft.leave([row, *turns_of.pop(row.session_id, ())], _REASONS[use])
         if use is Use.OTHER:
-            result.report(findings.ids_taken(None, [], [row.session_id]))
+            draft.report(findings.ids_taken(None, [], [row.session_id]))
     ids = {row.session_id for row in unit.sessions} - {None}
     loops = all(row.parent_session_id in ids for row in unit.sessions)
-    tree = sessions.read(result, new, chain.from_iterable(turns_of.values()))
+    tree = sessions.read(draft, new, chain.from_iterable(turns_of.values()))
     for session in tree.values():
-        result.leave(session.turns, Reason.ORPHANED)
+        draft.leave(session.turns, Reason.ORPHANED)
         if session.row.is_worker:
             present = {turn.org_run_id for turn in session.turns if not turn.run_is_missing}
-            result.report(findings.orphan(None, session.row, list(session.evidence & present), loops))
-    sessions.add_all(result, tree)
-    return result
+            draft.report(findings.orphan(None, session.row, list(session.evidence & present), loops))
+    sessions.add_all(draft, tree)
+    return draft

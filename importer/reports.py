@@ -43,7 +43,7 @@ class Adjustment(Enum):
 
 @dataclass
 class Tally:
-    """Rows are counted by their legacy table."""
+    """What became of the rows. They are counted under the name of their legacy table."""
 
     conversations: int = 0
     imported: Counter[str] = field(default_factory=Counter)
@@ -59,7 +59,7 @@ class Tally:
 
 @dataclass
 class Report(Tally):
-    # Those about this file, whether this import found them or an earlier one.
+    # The open anomalies about this file by kind, whether this import found them or an earlier one.
     open_anomalies: Counter[str] = field(default_factory=Counter)
     listed: list[Finding] = field(default_factory=list)
 

@@ -157,4 +157,4 @@ class Approval(NamedTuple):
         return (self.approval_id,)
 
 
-Row: TypeAlias = Run | Session | Turn | Mail | Task | Approval
+LegacyRow: TypeAlias = Run | Session | Turn | Mail | Task | Approval

@@ -10,7 +10,7 @@ from ..db import tables
 from ..db.enums import LIVE_STATUSES
 from ..db.values import storable
 from . import cells, rosters, rows
-from .plans import Plan
+from .drafts import Draft
 from .reports import Adjustment
 from .rows import Cell
 
@@ -37,10 +37,10 @@ class Run:
         return self.status in LIVE_STATUSES
 
 
-def read(plan: Plan, found: list[rows.Run]) -> list[Run]:
-    """In the order of their numbers."""
+def read(draft: Draft, found: list[rows.Run]) -> list[Run]:
+    """The readable Runs, oldest first, which is the order in which they are numbered."""
     # Most Runs of a Conversation have the same team, and so can share one parsed snapshot.
-    runs = plan.readable(found, partial(_read, team=cache(_team)))
+    runs = draft.readable(found, partial(_read, team=cache(_team)))
     return sorted(runs, key=lambda run: (run.created_at, cells.nanoseconds(run.row.created_at), run.run_id))
 
 
@@ -71,24 +71,24 @@ def keep_one_live(runs: list[Run], chosen: frozenset[str]) -> list[str]:
     return [run.run_id for run in live if run.is_live]
 
 
-def add(plan: Plan, run: Run, number: int) -> None:
+def add(draft: Draft, run: Run, number: int) -> None:
     row = run.row
     old: dict[str, Any] = {}
     end_reason = storable(row.last_error)
     if run.abandoned_for is not None:
-        plan.adjust(Adjustment.RUN_ABANDONED)
+        draft.adjust(Adjustment.RUN_ABANDONED)
         old = {"status": row.status, "lastError": row.last_error}
         end_reason = f"Its Conversation had several live Runs, and the import kept {run.abandoned_for}."
     completed_at = None if run.is_live else run.completed_at or run.updated_at
     if completed_at != run.completed_at:
-        plan.adjust(Adjustment.COMPLETED_AT_CLEARED if run.is_live else Adjustment.COMPLETED_AT_FILLED)
+        draft.adjust(Adjustment.COMPLETED_AT_CLEARED if run.is_live else Adjustment.COMPLETED_AT_FILLED)
         old["completedAt"] = row.completed_at or cells.NULL
     record = {
         "run_id": run.run_id,
-        "conversation_id": plan.root,
+        "conversation_id": draft.root,
         "number": number,
         "status": run.status,
-        "approval_policy": _policy(plan, run.snapshot),
+        "approval_policy": _policy(draft, run.snapshot),
         "created_at": run.created_at,
         "updated_at": run.updated_at,
         "completed_at": completed_at,
@@ -105,13 +105,13 @@ def add(plan: Plan, run: Run, number: int) -> None:
             **old,
         ),
     }
-    plan.add(tables.runs, record, row)
+    draft.add(tables.runs, record, row)
 
 
-def _policy(plan: Plan, snapshot: Any) -> str:
+def _policy(draft: Draft, snapshot: Any) -> str:
     named = snapshot.get("planApprovalPolicy") if isinstance(snapshot, dict) else None
     if isinstance(named, str) and named.upper() in _POLICIES:
         return named.upper()
     if named is not None:
-        plan.adjust(Adjustment.POLICY_DEFAULTED)
+        draft.adjust(Adjustment.POLICY_DEFAULTED)
     return "COORDINATOR"

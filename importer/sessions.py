@@ -9,7 +9,7 @@ from ..db import tables
 from ..db.cleanup import repairs
 from ..db.values import storable
 from . import cells, findings, rows
-from .plans import Plan
+from .drafts import Draft
 from .reports import Reason
 from .rows import Cell
 
@@ -36,11 +36,11 @@ def turns_by_session(turns: Iterable[rows.Turn]) -> dict[Cell, list[rows.Turn]]:
 
 
 def evidence(turns: Iterable[rows.Turn]) -> set[Cell]:
-    """The Runs that the Turns name. An unreadable Turn counts too: it is not imported, but it still speaks."""
+    """The Runs that the Turns name. An unreadable Turn counts too, although it is not imported."""
     return {turn.org_run_id for turn in turns if turn.status not in NEVER_RAN}
 
 
-def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) -> dict[str, Session]:
+def read(draft: Draft, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) -> dict[str, Session]:
     """The Sessions that can be imported, oldest first. The others are left behind, and their Turns too."""
     turns_of = turns_by_session(turns)
 
@@ -53,34 +53,32 @@ def read(plan: Plan, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) 
         own = turns_of.pop(session_id, [])
         return Session(row, session_id, created_at, own, evidence(own))
 
-    sessions = list(plan.readable((row for row in found if _is_supported(plan, row)), read_one))
+    sessions = list(draft.readable((row for row in found if _is_supported(draft, row)), read_one))
     for homeless in turns_of.values():
-        plan.leave(homeless, Reason.SESSION_LEFT_BEHIND)
+        draft.leave(homeless, Reason.SESSION_LEFT_BEHIND)
     sessions.sort(key=lambda session: (session.created_at, session.session_id))
     return {session.session_id: session for session in sessions}
 
 
-def _is_supported(plan: Plan, row: rows.Session) -> bool:
+def _is_supported(draft: Draft, row: rows.Session) -> bool:
     if row.origin != rows.CODE_SESSIONS:
         return True
     if row.is_worker:
-        plan.report(findings.unsupported(plan.root, row))
-    plan.leave([row], Reason.UNSUPPORTED)
+        draft.report(findings.unsupported(draft.root, row))
+    draft.leave([row], Reason.UNSUPPORTED)
     return False
 
 
-def add_all(plan: Plan, sessions: dict[str, Session]) -> None:
-    plan.session_ids += sessions
+def add_all(draft: Draft, sessions: dict[str, Session]) -> None:
+    draft.session_ids += sessions
     for session in sessions.values():
         row = session.row
         role = "COORDINATOR" if row.is_root else session.run_id and "WORKER"
         parent = row.parent_session_id if row.parent_session_id in sessions and not row.is_root else None
-        named = (
-            None if role else [storable(run_id) for run_id in sorted(session.evidence)[: findings.MAX_IDS]]
-        )
+        named = None if role else storable(sorted(session.evidence)[: findings.MAX_IDS])
         record = {
             "session_id": session.session_id,
-            "conversation_id": plan.root,
+            "conversation_id": draft.root,
             "role": role,
             "run_id": session.run_id,
             "parent_session_id": parent,
@@ -99,4 +97,4 @@ def add_all(plan: Plan, sessions: dict[str, Session]) -> None:
                 **{repairs.EVIDENCE: named or None},
             ),
         }
-        plan.add(tables.sessions, record, row)
+        draft.add(tables.sessions, record, row)

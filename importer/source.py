@@ -20,7 +20,7 @@ _CACHE_KIB = 8 * 1024
 class _Copy(NamedTuple):
     target: str
     columns: tuple[str, ...]
-    # Without these the table means nothing. Any other column that is absent reads as null.
+    # A file that lacks one of these columns is refused. Any other column that is absent reads as null.
     required: str
 
 
@@ -28,7 +28,7 @@ _SESSION_COLUMNS = rows.Session._fields[:-2]
 _COPIES = {
     rows.RUNS: _Copy("runs", rows.Run._fields, "id root_session_id status created_at updated_at"),
     rows.SESSIONS: _Copy("sessions", _SESSION_COLUMNS, "session_id created_at updated_at"),
-    # This table also holds credentials, so nothing is read but where its rows stand in the tree.
+    # This table also holds credentials, so only each row's id, parent and member id are read.
     rows.CODE_SESSIONS: _Copy("sessions", _SESSION_COLUMNS[:3], "session_id"),
     rows.TURNS: _Copy("turns", rows.Turn._fields[:-1], "session_id turn_intent_id status"),
     rows.MAIL: _Copy("mail", rows.Mail._fields[:-3], "id created_at"),
@@ -68,7 +68,7 @@ def _address(file: Path) -> Iterator[str]:
     if not _is_in_wal_mode(file) or (log.exists() and index.exists()):
         yield f"{path.as_uri()}?mode=ro&readonly_shm=1"
         return
-    # No program has the file open. Reading it takes no lock, so check afterwards that none came.
+    # No program has the file open. It is read without a lock, so check afterwards that nothing wrote to it.
     before = _state(path, log)
     try:
         if log.exists():

@@ -1,4 +1,4 @@
-"""The import's side of PostgreSQL: what is there already, and writing a batch of plans."""
+"""The import's side of PostgreSQL: what is there already, and writing a batch of drafts."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -15,8 +15,8 @@ from ..db.errors import Code, Refusal
 from ..db.ownership import anomalies, retired_ids
 from ..migrations import runner
 from . import cells
+from .drafts import Draft
 from .findings import Finding
-from .plans import Plan
 from .rows import Cell
 from .units import Unit
 
@@ -35,7 +35,7 @@ TABLES = (
 )
 
 # A foreign key's check is planned once, perhaps while its table is empty, and must not scan it when it is full.
-# The lock makes imports take turns, batch by batch. All of it ends with the transaction, as PgBouncer needs.
+# The lock makes imports take turns, batch by batch. Lock and settings end with the transaction, as PgBouncer needs.
 PREPARE = """
 SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;
 SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
@@ -59,7 +59,7 @@ class Known(NamedTuple):
 
 
 _session, _conversation = tables.sessions.c, tables.conversations.c
-# The API keeps the fingerprint of its input on each Session that it creates, or for a root on the Conversation.
+# A Session that the API created has an input_hash, except for a root, whose Conversation has no source_hash.
 _imported = and_(
     _session.input_hash.is_(None),
     ~exists().where(
@@ -133,32 +133,32 @@ class Store:
 
     async def survey(self, units: list[Unit]) -> Known:
         fingerprints = await self._fetch(_fingerprints(_roots(units)))
-        uses = await self._fetch(_session_uses(_valid(i for u in units for i in u.session_ids())))
-        runs = await self._fetch(_used_run_ids(_valid(run.id for u in units for run in u.runs)))
+        uses = await self._fetch(_session_uses(_valid(chain(*map(Unit.session_ids, units)))))
+        runs = await self._fetch(_used_run_ids(_valid(run.id for unit in units for run in unit.runs)))
         return Known(
             dict(fingerprints),
             {session_id: Use(use) for session_id, use in uses},
             {run_id for (run_id,) in runs},
         )
 
-    async def write(self, plans: list[Plan]) -> None:
+    async def write(self, drafts: list[Draft]) -> None:
         if self._connection is None or self._dry_run:
             return
         for table in TABLES:
-            if writers := [plan for plan in plans if table in plan.columns]:
+            if writers := [draft for draft in drafts if table in draft.columns]:
                 await self._connection.copy_records_to_table(
                     table.name,
                     columns=writers[0].columns[table],
-                    records=chain.from_iterable(plan.values[table] for plan in writers),
+                    records=chain.from_iterable(draft.values[table] for draft in writers),
                 )
                 self._written.add(table.name)
 
-    async def record_anomalies(self, units: list[Unit], plans: list[Plan]) -> list[Finding]:
+    async def record_anomalies(self, units: list[Unit], drafts: list[Draft]) -> list[Finding]:
         """Store the new ones, and resolve those that held back what has now arrived. Returns the open ones."""
-        found = {key: finding for plan in plans for key, finding in plan.findings.items()}
+        found = {key: finding for draft in drafts for key, finding in draft.findings.items()}
         orphans = _valid(key for unit in units if not unit.root for key in unit.session_ids())
         stored = await self._fetch(anomalies.about(list(found), _roots(units), orphans))
-        arrived = {session_id for plan in plans for session_id in plan.session_ids}
+        arrived = {session_id for draft in drafts for session_id in draft.session_ids}
         still_open: dict[str, Finding] = {}
         settled: list[str] = []
         for row in stored:
@@ -179,9 +179,8 @@ class Store:
             bound = [anomalies.record(*finding).bound() for finding in new]
             await self._connection.executemany(bound[0][0], [arguments for _, *arguments in bound])
             self._written.add(tables.anomalies.name)
-        return sorted(
-            (still_open | found).values(), key=lambda a: (a.conversation_id or "", a.kind, a.explanation)
-        )
+        reported = (still_open | found).values()
+        return sorted(reported, key=lambda each: (each.conversation_id or "", each.kind, each.explanation))
 
     async def analyze(self) -> None:
         if self._connection and self._written:

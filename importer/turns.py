@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..db import tables
 from . import cells, findings, rows
-from .plans import Plan
+from .drafts import Draft
 from .reports import Adjustment, Reason
 from .runs import Run
 from .sessions import NEVER_RAN, Session
@@ -20,7 +20,7 @@ _STATUSES = (
 
 
 class _Turn(NamedTuple):
-    """The first fields are its place in time."""
+    """The fields are in this order so that Turns sort oldest first."""
 
     created_at: datetime
     nanoseconds: int
@@ -31,46 +31,46 @@ class _Turn(NamedTuple):
     row: rows.Turn
 
 
-def drop_disputed(plan: Plan, session: Session, runs: dict[str, Run]) -> None:
+def drop_disputed(draft: Draft, session: Session, runs: dict[str, Run]) -> None:
     """Report Turns that contradict the root or each other. Their Session is ambiguous from then on."""
     kept = [turn for turn in session.turns if turn.org_run_id in runs]
     if foreign := [run_id for run_id in session.evidence if run_id not in runs]:
-        plan.report(findings.foreign_turns(plan.root, session.row, foreign))
+        draft.report(findings.foreign_turns(draft.root, session.row, foreign))
         session.ambiguous = True
     # A root or a subagent may work for one Run after another, but not for two at once.
-    is_worker = session.row.is_worker
-    binding = [t for t in kept if (t.status not in NEVER_RAN if is_worker else t.status in _ACTIVE)]
+    ran = [turn for turn in kept if turn.status not in NEVER_RAN]
+    binding = ran if session.row.is_worker else [turn for turn in ran if turn.status in _ACTIVE]
     if len(named := {turn.org_run_id for turn in binding}) > 1:
-        plan.report(findings.conflicting_turns(plan.root, session.row, list(named)))
+        draft.report(findings.conflicting_turns(draft.root, session.row, list(named)))
         session.ambiguous = True
         dropped = set(binding)
         kept = [turn for turn in kept if turn not in dropped]
-    _keep(plan, session, kept)
+    _keep(draft, session, kept)
 
 
-def _keep(plan: Plan, session: Session, kept: list[rows.Turn]) -> None:
+def _keep(draft: Draft, session: Session, kept: list[rows.Turn]) -> None:
     if len(kept) < len(session.turns):
         staying = set(kept)
-        plan.leave((turn for turn in session.turns if turn not in staying), Reason.OTHER_RUN)
+        draft.leave((turn for turn in session.turns if turn not in staying), Reason.OTHER_RUN)
         session.turns = kept
 
 
-def add_all(plan: Plan, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
+def add_all(draft: Draft, sessions: dict[str, Session], runs: dict[str, Run]) -> None:
     for session in sessions.values():
         if session.run_id is not None:
             # A worker is deleted with its Run, so no other Run may hold even a Turn of it that never ran.
-            _keep(plan, session, [turn for turn in session.turns if turn.org_run_id == session.run_id])
-    turns = sorted(plan.readable((turn for session in sessions.values() for turn in session.turns), _read))
+            _keep(draft, session, [turn for turn in session.turns if turn.org_run_id == session.run_id])
+    turns = sorted(draft.readable((turn for session in sessions.values() for turn in session.turns), _read))
     latest_running = {turn.session_id: turn for turn in turns if turn.status == "RUNNING"}
     for turn in turns:
         status = turn.status
         if status in ("QUEUED", "RUNNING") and not runs[turn.row.org_run_id].is_live:
             status = "STALE"
-            plan.adjust(Adjustment.TURN_OF_ENDED_RUN)
+            draft.adjust(Adjustment.TURN_OF_ENDED_RUN)
         elif status == "RUNNING" and turn is not latest_running[turn.session_id]:
             status = "STALE"
-            plan.adjust(Adjustment.TURN_OVERTAKEN)
-        _add(plan, turn, status)
+            draft.adjust(Adjustment.TURN_OVERTAKEN)
+        _add(draft, turn, status)
 
 
 def _read(row: rows.Turn) -> _Turn:
@@ -85,13 +85,13 @@ def _read(row: rows.Turn) -> _Turn:
     )
 
 
-def _add(plan: Plan, turn: _Turn, status: str) -> None:
+def _add(draft: Draft, turn: _Turn, status: str) -> None:
     row, is_active = turn.row, status in ("QUEUED", "RUNNING")
     record = {
         "session_id": turn.session_id,
         "turn_id": turn.turn_id,
         "run_id": row.org_run_id,
-        "conversation_id": plan.root,
+        "conversation_id": draft.root,
         "status": status,
         "created_at": turn.created_at,
         "started_at": None if turn.status in ("QUEUED", "STALE") else turn.created_at,
@@ -102,4 +102,4 @@ def _add(plan: Plan, turn: _Turn, status: str) -> None:
             updatedAt=row.updated_at if is_active else None,
         ),
     }
-    plan.add(tables.turns, record, row)
+    draft.add(tables.turns, record, row)

@@ -12,10 +12,10 @@ from operator import itemgetter
 from typing import Any
 
 from . import rows
-from .rows import Cell, Row
+from .rows import Cell, LegacyRow
 
-_IS_WORKER = "s.org_member_id <> 'coordinator'"
-# A unit is known by the rowid of its top Session. An ordinary Session has a place, but no unit.
+_IS_WORKER = "this.org_member_id <> 'coordinator'"
+# A unit is named by the rowid of its top Session. `homes` gives each Run's unit, and `places` each Session's or null.
 _PLACE = f"""
 CREATE INDEX runs_by_id ON runs (id);
 CREATE INDEX sessions_by_id ON sessions (session_id);
@@ -38,43 +38,44 @@ INSERT INTO roots SELECT DISTINCT unit FROM homes;
 CREATE INDEX sessions_by_parent ON sessions (parent_session_id);
 CREATE TABLE places (session INTEGER PRIMARY KEY, unit);
 INSERT INTO places WITH RECURSIVE down (session, id, unit) AS (
-    SELECT s.rowid, s.session_id, CASE WHEN s.rowid IN roots OR {_IS_WORKER} THEN s.rowid END FROM sessions s
-    WHERE s.rowid IN roots OR NOT EXISTS (SELECT 1 FROM sessions WHERE session_id = s.parent_session_id)
+    SELECT this.rowid, this.session_id, CASE WHEN this.rowid IN roots OR {_IS_WORKER} THEN this.rowid END
+    FROM sessions this
+    WHERE this.rowid IN roots OR NOT EXISTS (SELECT 1 FROM sessions WHERE session_id = this.parent_session_id)
     UNION ALL
-    SELECT s.rowid, s.session_id, coalesce(down.unit, CASE WHEN {_IS_WORKER} THEN s.rowid END)
-    FROM down JOIN sessions s ON s.parent_session_id = down.id WHERE s.rowid NOT IN roots
+    SELECT this.rowid, this.session_id, coalesce(down.unit, CASE WHEN {_IS_WORKER} THEN this.rowid END)
+    FROM down JOIN sessions this ON this.parent_session_id = down.id WHERE this.rowid NOT IN roots
 ) SELECT session, unit FROM down ORDER BY session;
 
--- No top leads down to these, so their ancestry loops.
+-- The walk down from the top Sessions did not reach these workers, so their ancestry loops.
 CREATE TABLE looping AS
-SELECT s.rowid AS session FROM sessions s WHERE {_IS_WORKER} AND s.rowid NOT IN (SELECT session FROM places);
+SELECT this.rowid AS session FROM sessions this WHERE {_IS_WORKER} AND this.rowid NOT IN (SELECT session FROM places);
 """
 _PARENT = """
-SELECT p.rowid FROM sessions s JOIN sessions p ON p.session_id = s.parent_session_id WHERE s.rowid = ?"""
+SELECT rowid FROM sessions WHERE session_id = (SELECT parent_session_id FROM sessions WHERE rowid = ?)"""
 _PLACE_LOOP = """
 INSERT INTO places WITH RECURSIVE down (session, id) AS (
     SELECT rowid, session_id FROM sessions WHERE rowid = :top
     UNION ALL
-    SELECT s.rowid, s.session_id FROM down JOIN sessions s ON s.parent_session_id = down.id
-    WHERE s.rowid <> :top AND s.rowid NOT IN roots
+    SELECT this.rowid, this.session_id FROM down JOIN sessions this ON this.parent_session_id = down.id
+    WHERE this.rowid <> :top AND this.rowid NOT IN roots
 ) SELECT session, :top FROM down"""
 
 
 def _cells(names: tuple[str, ...]) -> str:
-    return ", ".join(f"t.{name}" for name in names)
+    return ", ".join(f"this.{name}" for name in names)
 
 
-_OF_RUN = "t CROSS JOIN homes ON homes.id = t.org_run_id"
+_OF_RUN = "this CROSS JOIN homes ON homes.id = this.org_run_id"
 _STREAMS: dict[Any, str] = {
-    rows.Session: f"""{_cells(rows.Session._fields[:-1])}, t.rowid IN roots
-        FROM sessions t CROSS JOIN places ON session = t.rowid WHERE unit IS NOT NULL""",
-    rows.Run: f"{_cells(rows.Run._fields)} FROM runs t JOIN homes ON run = t.rowid",
-    rows.Turn: f"""{_cells(rows.Turn._fields[:-1])}, NOT EXISTS (SELECT 1 FROM runs WHERE id = t.org_run_id)
-        FROM turns t CROSS JOIN sessions s ON s.session_id = t.session_id CROSS JOIN places ON session = s.rowid
-        WHERE unit IS NOT NULL AND t.org_run_id IS NOT NULL""",
-    rows.Mail: f"""{_cells(rows.Mail._fields[:-3])}, r.inbox_id IS NOT NULL, r.resolution_kind, r.created_at
+    rows.Session: f"""{_cells(rows.Session._fields[:-1])}, this.rowid IN roots
+        FROM sessions this CROSS JOIN places ON session = this.rowid WHERE unit IS NOT NULL""",
+    rows.Run: f"{_cells(rows.Run._fields)} FROM runs this JOIN homes ON run = this.rowid",
+    rows.Turn: f"""{_cells(rows.Turn._fields[:-1])}, NOT EXISTS (SELECT 1 FROM runs WHERE id = this.org_run_id)
+        FROM turns this CROSS JOIN sessions USING (session_id) CROSS JOIN places ON session = sessions.rowid
+        WHERE unit IS NOT NULL AND this.org_run_id IS NOT NULL""",
+    rows.Mail: f"""{_cells(rows.Mail._fields[:-3])}, inbox_id IS NOT NULL, resolution_kind, resolutions.created_at
         FROM mail {_OF_RUN}
-        LEFT JOIN resolutions r ON r.rowid = (SELECT min(rowid) FROM resolutions WHERE inbox_id = t.id)""",
+        LEFT JOIN resolutions ON resolutions.rowid = (SELECT min(rowid) FROM resolutions WHERE inbox_id = this.id)""",
     rows.Task: f"{_cells(rows.Task._fields)} FROM tasks {_OF_RUN}",
     rows.Approval: f"{_cells(rows.Approval._fields)} FROM approvals {_OF_RUN}",
 }
@@ -88,13 +89,13 @@ class Unit:
     mail: list[rows.Mail]
     tasks: list[rows.Task]
     approvals: list[rows.Approval]
-    # None for orphans.
+    # A tree of orphans has no root.
     root: rows.Session | None
     fingerprint: bytes
-    # Roughly, in bytes.
+    # About how many bytes its rows hold.
     size: int
 
-    def all_rows(self) -> Iterator[Row]:
+    def all_rows(self) -> Iterator[LegacyRow]:
         return chain(self.sessions, self.runs, self.turns, self.mail, self.tasks, self.approvals)
 
     def session_ids(self) -> list[Cell]:
@@ -128,7 +129,7 @@ class Units:
         return self._value("SELECT count(*) FROM turns WHERE org_run_id IS NULL")
 
     def find_run(self, run_id: str) -> tuple[int, str] | None:
-        """Its unit and its status."""
+        """The unit and the status of a Run, if the file has it."""
         query = "SELECT unit, status FROM homes JOIN runs ON runs.rowid = run WHERE homes.id = ?"
         return self._scratch.execute(query, (run_id,)).fetchone()
 
@@ -137,17 +138,17 @@ class Units:
             groupby(self._scratch.execute(f"SELECT unit, {query} ORDER BY unit"), itemgetter(0))
             for query in _STREAMS.values()
         ]
-        heads = [next(stream, None) for stream in streams]
-        # Every unit has a Session, so the first stream leads.
-        while heads[0] is not None:
-            unit = heads[0][0]
+        pending = [next(stream, None) for stream in streams]
+        # Every unit has a Session, so the stream of Sessions, which is the first, names each unit in turn.
+        while pending[0] is not None:
+            unit = pending[0][0]
             found: list[list[Any]] = []
             # Ids, statuses and snapshots repeat from row to row, and each is kept once.
             shared: dict[Cell, Cell] = {}
-            for n, (kind, head) in enumerate(zip(_STREAMS, heads, strict=True)):
-                if head is not None and head[0] == unit:
-                    found.append([kind._make(map(shared.setdefault, row[1:], row[1:])) for row in head[1]])
-                    heads[n] = next(streams[n], None)
+            for index, (kind, group) in enumerate(zip(_STREAMS, pending, strict=True)):
+                if group is not None and group[0] == unit:
+                    found.append([kind._make(map(shared.setdefault, row[1:], row[1:])) for row in group[1]])
+                    pending[index] = next(streams[index], None)
                 else:
                     found.append([])
             shared.clear()
@@ -156,7 +157,7 @@ class Units:
 
 def _unit(found: list[list[Any]]) -> Unit:
     digest, size = sha256(), 0
-    # Sorted, since a VACUUM may reorder rows that have not changed.
+    # The rows are sorted, since a VACUUM may reorder them without changing any.
     for spelt in sorted(map(ascii, map(tuple, chain.from_iterable(found)))):
         digest.update(spelt.encode())
         size += len(spelt)

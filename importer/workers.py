@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from ..db import tables
 from ..db.ownership import members
 from . import findings
-from .plans import Plan
+from .drafts import Draft
 from .reports import Adjustment
 from .runs import Run
 from .sessions import Session, evidence, turns_by_session
@@ -13,7 +13,7 @@ from .units import Unit
 
 
 def map_all(
-    plan: Plan, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run], only_run_id: str | None
+    draft: Draft, unit: Unit, sessions: dict[str, Session], runs: dict[str, Run], only_run_id: str | None
 ) -> None:
     """Sets each Session's `run_id` and `ambiguous`. `only_run_id` is the root's Run, if it never had another."""
     claims: defaultdict[tuple[str, str], list[Session]] = defaultdict(list)
@@ -22,63 +22,63 @@ def map_all(
         row = session.row
         if not row.is_worker:
             continue
-        if row.parent_session_id != plan.root:
-            plan.report(findings.orphan(plan.root, row, [key for key in session.evidence if key in runs]))
+        if row.parent_session_id != draft.root:
+            draft.report(findings.orphan(draft.root, row, [key for key in session.evidence if key in runs]))
         elif session.ambiguous:
             continue
         elif run_id := next(iter(session.evidence), only_run_id):
             claims[run_id, row.org_member_id].append(session)
         else:
-            plan.report(findings.ambiguous(plan.root, row, run_ids))
+            draft.report(findings.ambiguous(draft.root, row, run_ids))
     for run_id in runs:
-        _add_mapping(plan, run_id, plan.root, "COORDINATOR", members.COORDINATOR)
-    claims_left_behind = _claims_left_behind(plan, unit, sessions, only_run_id)
+        _add_mapping(draft, run_id, draft.root, "COORDINATOR", members.COORDINATOR)
+    claims_left_behind = _claims_left_behind(draft, unit, sessions, only_run_id)
     for (run_id, member_id), rivals in claims.items():
-        fitting = [rival for rival in rivals if _fits_roster(plan, rival, runs[run_id])]
+        fitting = [rival for rival in rivals if _fits_roster(draft, rival, runs[run_id])]
         left_behind = claims_left_behind[run_id, member_id]
         if len(rivals) + left_behind > 1:
             session_ids = [rival.session_id for rival in rivals]
-            plan.report(*findings.contested(plan.root, run_id, member_id, session_ids, left_behind))
+            draft.report(*findings.contested(draft.root, run_id, member_id, session_ids, left_behind))
         elif fitting:
             fitting[0].run_id = run_id
-            _add_mapping(plan, run_id, fitting[0].session_id, "WORKER", member_id)
-    _fence_parent_walk(plan, sessions, only_run_id)
+            _add_mapping(draft, run_id, fitting[0].session_id, "WORKER", member_id)
+    _fence_parent_walk(draft, sessions, only_run_id)
 
 
 def _claims_left_behind(
-    plan: Plan, unit: Unit, sessions: dict[str, Session], only_run_id: str | None
+    draft: Draft, unit: Unit, sessions: dict[str, Session], only_run_id: str | None
 ) -> Counter[tuple[str | None, str]]:
-    """A worker that is unreadable or a code session is not imported, but it may be its member's current one."""
+    """Claims by Run and member, of workers that are not imported. Such a one may still be the member's Session."""
     turns_of = turns_by_session(turn for turn in unit.turns if turn.session_id not in sessions)
     claims: Counter[tuple[str | None, str]] = Counter()
     for row in unit.sessions:
         is_left_behind = row.session_id is not None and row.session_id not in sessions
-        if is_left_behind and row.is_worker and row.parent_session_id == plan.root:
+        if is_left_behind and row.is_worker and row.parent_session_id == draft.root:
             named = evidence(turns_of.get(row.session_id, ()))
             if len(named) <= 1:
                 claims[next(iter(named), only_run_id), row.org_member_id] += 1
     return claims
 
 
-def _fits_roster(plan: Plan, worker: Session, run: Run) -> bool:
+def _fits_roster(draft: Draft, worker: Session, run: Run) -> bool:
     objection = run.roster and run.roster.objection(worker.row.org_member_id, worker.row.agent_definition_id)
     if objection:
-        plan.report(findings.roster_mismatch(plan.root, worker.row, run.run_id, objection))
+        draft.report(findings.roster_mismatch(draft.root, worker.row, run.run_id, objection))
     return not objection
 
 
-def _add_mapping(plan: Plan, run_id: str, session_id: str, role: str, member_id: str) -> None:
-    ids = {"run_id": run_id, "session_id": session_id, "conversation_id": plan.root}
-    plan.add(tables.mappings, ids | {"role": role, "member_id": member_id})
+def _add_mapping(draft: Draft, run_id: str, session_id: str, role: str, member_id: str) -> None:
+    ids = {"run_id": run_id, "session_id": session_id, "conversation_id": draft.root}
+    draft.add(tables.mappings, ids | {"role": role, "member_id": member_id})
 
 
-def _fence_parent_walk(plan: Plan, sessions: dict[str, Session], only_run_id: str | None) -> None:
+def _fence_parent_walk(draft: Draft, sessions: dict[str, Session], only_run_id: str | None) -> None:
     """Mark each unmapped Session whose parents lead to another Run than its own Turns name."""
     children: defaultdict[str, list[Session]] = defaultdict(list)
     for session in sessions.values():
         if not session.row.is_root:
             children[session.row.parent_session_id].append(session)
-    pending = [(child, only_run_id) for child in children[plan.root]]
+    pending = [(child, only_run_id) for child in children[draft.root]]
     while pending:
         session, inherited = pending.pop()
         if session.ambiguous:
@@ -86,6 +86,6 @@ def _fence_parent_walk(plan: Plan, sessions: dict[str, Session], only_run_id: st
         run_id = session.run_id or inherited
         if run_id is not None and session.evidence - {run_id}:
             session.ambiguous = True
-            plan.adjust(Adjustment.SESSION_AMBIGUOUS)
+            draft.adjust(Adjustment.SESSION_AMBIGUOUS)
         elif session.session_id in children:
             pending += [(child, run_id) for child in children[session.session_id]]

@@ -1,4 +1,4 @@
-"""What importing one unit would write, and what it would report."""
+"""A draft is what importing one unit would write and report. Making it touches no database."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,33 +10,33 @@ from . import findings
 from .cells import Unreadable
 from .findings import Finding
 from .reports import Adjustment, Reason, Tally
-from .rows import Cell, Row
+from .rows import Cell, LegacyRow
 
-R = TypeVar("R", bound=Row)
-T = TypeVar("T")
+SomeRow = TypeVar("SomeRow", bound=LegacyRow)
+Parsed = TypeVar("Parsed")
 # A row of one of our tables. All the records of a table have the same keys.
 Record: TypeAlias = dict[str, Any]
 
 
-class Plan:
+class Draft:
     def __init__(self, root: Cell) -> None:
         self.root = root
         self.columns: dict[Table, list[str]] = {}
-        # Only the values, since a dict takes three times the memory of a tuple.
+        # Records are kept as tuples, since a dict takes three times the memory.
         self.values: defaultdict[Table, list[tuple[Any, ...]]] = defaultdict(list)
         self.session_ids: list[str] = []
         self.findings: dict[str, Finding] = {}
         self.tally = Tally()
 
-    def add(self, table: Table, record: Record, source: Row | None = None) -> None:
+    def add(self, table: Table, record: Record, source: LegacyRow | None = None) -> None:
         if table not in self.columns:
-            # Sorted, so that all plans agree: one COPY takes the values of many.
+            # One COPY takes the values of many drafts, so all of them must have the columns in one order.
             self.columns[table] = sorted(record)
         self.values[table].append(tuple(map(record.__getitem__, self.columns[table])))
         for name in source.tables if source else ():
             self.tally.imported[name] += 1
 
-    def leave(self, rows: Iterable[Row], reason: Reason) -> None:
+    def leave(self, rows: Iterable[LegacyRow], reason: Reason) -> None:
         for row in rows:
             for name in row.tables:
                 self.tally.left_behind[name, reason] += 1
@@ -47,11 +47,11 @@ class Plan:
     def report(self, *found: Finding) -> None:
         self.findings.update((finding.anomaly_id, finding) for finding in found)
 
-    def reject(self, row: Row, why: str) -> None:
+    def reject(self, row: LegacyRow, why: str) -> None:
         self.report(findings.unreadable(self.root, row, why))
         self.leave([row], Reason.UNREADABLE)
 
-    def readable(self, rows: Iterable[R], read: Callable[[R], T]) -> Iterator[T]:
+    def readable(self, rows: Iterable[SomeRow], read: Callable[[SomeRow], Parsed]) -> Iterator[Parsed]:
         """What `read` makes of each row. The rows that it cannot read are reported and left behind."""
         keys: set[tuple[Cell, ...]] = set()
         for row in rows:
@@ -66,9 +66,9 @@ class Plan:
                 yield result
 
 
-def nothing(root: Cell, rows: Iterable[Row], reason: Reason, *found: Finding) -> Plan:
-    """The plan that leaves all of `rows` behind."""
-    plan = Plan(root)
-    plan.leave(rows, reason)
-    plan.report(*found)
-    return plan
+def nothing(root: Cell, rows: Iterable[LegacyRow], reason: Reason, *found: Finding) -> Draft:
+    """The draft that leaves all of `rows` behind."""
+    draft = Draft(root)
+    draft.leave(rows, reason)
+    draft.report(*found)
+    return draft
