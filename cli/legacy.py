@@ -19,11 +19,17 @@ OPEN_ANOMALIES = 3
     multiple=True,
     help="Of a root's several live Runs, keep this one and abandon the others. Repeatable.",
 )
+@click.option(
+    "--refresh",
+    is_flag=True,
+    help="Replace each Conversation that has changed in FILE, unless it has been written to here.",
+)
 @json_option
-def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool) -> None:
+def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], refresh: bool, as_json: bool) -> None:
     """Import the history in an ORG2 sessions.db.
 
-    FILE is only read, and may be open in the app. Importing again adds only what is not here yet.
+    FILE may also be the folder .orgii. It is only read, and may be open in the app.
+    Importing again adds only what is not here yet, unless you give --refresh.
     The exit status is 0 if all is clean, 3 if anomalies are open, and 1 on failure.
     """
     import asyncio
@@ -34,7 +40,7 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], as_json: bool
 
     with (
         legacy_reports.progress_bar() as progress,
-        importer.read(Path(os.path.expanduser(file)), keep_live) as job,
+        importer.read(Path(os.path.expanduser(file)), keep_live, refresh) as job,
         existing_url() if dry_run else database_url() as url,
     ):
         report = asyncio.run(job.run(url, dry_run, progress))

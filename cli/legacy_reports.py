@@ -36,7 +36,8 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 
 
 def _left_behind(report: Report) -> list[tuple[str, Reason, int]]:
-    keys = ((table, reason) for table in rows.TABLES for reason in Reason)
+    later = sorted({table for table, _ in report.left_behind}.difference(rows.TABLES))
+    keys = ((table, reason) for table in (*rows.TABLES, *later) for reason in Reason)
     return [(*key, count) for key in keys if (count := report.left_behind[key])]
 
 
@@ -48,6 +49,7 @@ def _as_api(anomaly: Finding) -> "Data":
 def print_json(report: Report) -> None:
     answer = {
         "conversations": report.conversations,
+        "refreshed": report.refreshed,
         "imported": {table: report.imported[table] for table in rows.TABLES},
         "leftBehind": [
             {"table": table, "reason": reason.name, "rows": count}
@@ -62,7 +64,8 @@ def print_json(report: Report) -> None:
 
 def print_tables(report: Report) -> None:
     behind = _left_behind(report)
-    click.echo(f"Conversations imported: {report.conversations:,}")
+    refreshed = f" ({report.refreshed:,} refreshed)" if report.refreshed else ""
+    click.echo(f"Conversations imported: {report.conversations:,}{refreshed}")
     _print_table(["Imported"], [(name, report.imported[name]) for name in rows.TABLES])
     _print_table(["Left behind", "Because it"], [(table, why.value, count) for table, why, count in behind])
     _print_table(["Adjusted"], [(kind.value, report.adjusted[kind]) for kind in Adjustment])

@@ -1,5 +1,6 @@
 """The import of an ORG2 `sessions.db`.
 
-`source` copies one snapshot of the file, and `units` cuts that into Conversations. `conversations` and `orphans`
-turn each into a `Draft` without touching a database, and `importer` has `store` write the drafts in batches.
+`source` copies one snapshot of the file, and `units` cuts that into Conversations. `reconciling` sets each beside
+what the database holds, and has `conversations` or `orphans` turn it into a `Draft`. `importer` has `store` write
+the drafts in batches.
 """

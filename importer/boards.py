@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from ..db import tables
 from ..db.values import storable
-from . import cells, rows
+from . import cells, cycles, rows
 from .cells import Unreadable
 from .drafts import Draft, Record
 from .reports import Adjustment
@@ -62,7 +61,7 @@ def _add_board(draft: Draft, board: list[rows.Task]) -> list[rows.Task]:
             for blocked in _task_ids(row.blocks_json, "blocks_json"):
                 if blocked in tasks:
                     tasks[blocked].blocked_by.append(storable(row.id))
-    for task_id in _on_cycles({task_id: task.blocked_by for task_id, task in tasks.items()}):
+    for task_id in cycles.find({task_id: task.blocked_by for task_id, task in tasks.items()}):
         draft.reject(tasks.pop(task_id).row, "its dependencies form a cycle")
     for task in tasks.values():
         named = dict.fromkeys(task.blocked_by)
@@ -73,29 +72,6 @@ def _add_board(draft: Draft, board: list[rows.Task]) -> list[rows.Task]:
         task.record["metadata"] = cells.metadata(metadata=task.metadata, droppedBlockers=dropped or None)
         draft.add(tables.tasks, task.record, task.row)
     return [task.row for task in tasks.values()]
-
-
-def _on_cycles(blockers: dict[str, list[str]]) -> list[str]:
-    """The tasks that both wait for a cycle and hold one up. Those that only wait for one are sound."""
-    waiting = _unsortable(blockers)
-    blocked: defaultdict[str, list[str]] = defaultdict(list)
-    for task_id in waiting:
-        for blocker in blockers[task_id]:
-            blocked[blocker].append(task_id)
-    return _unsortable({task_id: blocked[task_id] for task_id in waiting}) if waiting else []
-
-
-def _unsortable(graph: dict[str, list[str]]) -> list[str]:
-    sorter = TopologicalSorter(graph)
-    try:
-        sorter.prepare()
-    except CycleError:
-        sortable: set[str] = set()
-        while ready := sorter.get_ready():
-            sortable.update(ready)
-            sorter.done(*ready)
-        return [node for node in graph if node not in sortable]
-    return []
 
 
 def _task_ids(cell: Cell, column: str) -> list[str]:

@@ -27,13 +27,23 @@ class Draft:
         self.session_ids: list[str] = []
         self.findings: dict[str, Finding] = {}
         self.tally = Tally()
+        # Whether the Conversation is here already, and is to be emptied first.
+        self.replaces = False
+        # The Sessions that are here as orphans, and are to be removed first.
+        self.moved_orphans: list[str] = []
+        # The ids of the findings that are to be open even if they were resolved before.
+        self.reopens: list[str] = []
 
     def add(self, table: Table, record: Record, source: LegacyRow | None = None) -> None:
         if table not in self.columns:
             # One COPY takes the values of many drafts, so all of them must have the columns in one order.
             self.columns[table] = sorted(record)
         self.values[table].append(tuple(map(record.__getitem__, self.columns[table])))
-        for name in source.tables if source else ():
+        if source is not None:
+            self.count(source)
+
+    def count(self, imported: LegacyRow) -> None:
+        for name in imported.tables:
             self.tally.imported[name] += 1
 
     def leave(self, rows: Iterable[LegacyRow], reason: Reason) -> None:

@@ -60,15 +60,21 @@ def duplicate_live_runs(root: Cell, run_ids: Sequence[str]) -> Finding:
     return _finding("DUPLICATE_LIVE_RUNS", root, None, problem, way_out, run_ids, [root])
 
 
-def root_is_worker(root: rows.Session) -> Finding:
-    problem = f"Root {quote(root.session_id)} is also the worker {quote(root.org_member_id)}. {_HELD}"
-    return _finding("ROLE_CONFLICT", root.session_id, "worker", problem, _FIX, sessions=[root.session_id])
+def root_is_worker(root: Cell, member_id: Cell) -> Finding:
+    problem = f"Root {quote(root)} is also the worker {quote(member_id)}. {_HELD}"
+    return _finding("ROLE_CONFLICT", root, "worker", problem, _FIX, sessions=[root])
 
 
-def ids_taken(root: Cell, run_ids: Sequence[str], session_ids: Sequence[str]) -> Finding:
+def ids_taken(
+    root: Cell, run_ids: Sequence[str], session_ids: Sequence[str], by_import: bool = False
+) -> Finding:
     problem = f"Something else has, or had, the id {_name([*run_ids, *session_ids])}."
     outcome = _HELD if root else "The Session was not imported."
     key = "taken" if root else session_ids
+    if by_import:
+        problem += (
+            " An earlier import put it elsewhere. If the file has changed since, --refresh may move it."
+        )
     return _finding("ROLE_CONFLICT", root, key, f"{problem} {outcome}", _FIX, run_ids, session_ids)
 
 
@@ -89,10 +95,10 @@ def unreadable(root: Cell, row: rows.LegacyRow, why: str) -> Finding:
     table = row.tables[0] if row.tables else rows.SESSIONS
     problem = f"Row {', '.join(map(quote, row.key))} of {table} is unreadable: {why}."
     problem += f" {_HELD}" if holds else " It was not imported."
-    # A row cannot be added to a Conversation that has arrived without it, so correcting the file is no way out.
+    # A Conversation that has arrived without the row may be written to at any time, and then it cannot follow.
     way_out = _FIX if holds or root is None else _ACCEPT
     runs = [] if is_session else [row.id if isinstance(row, rows.Run) else row.org_run_id]
-    sessions = [row.session_id] if isinstance(row, rows.Session | rows.Turn) else []
+    sessions = [row.session_id] if isinstance(row, rows.Session | rows.Mapping | rows.Turn) else []
     return _finding("UNREADABLE_ROW", root, (table, row.key), problem, way_out, runs, sessions)
 
 
@@ -102,9 +108,16 @@ def rejected(root: Cell, session_id: Cell, rule: str) -> Finding:
     return _finding("UNREADABLE_ROW", root, ("rejected", session_id), problem, _FIX, sessions=[session_id])
 
 
-def source_changed(root: str) -> Finding:
+def source_changed(root: str, times_imported: int, is_written_to: bool) -> Finding:
     problem = f"Conversation {quote(root)} differs in the file from when it was imported. It stays as it is."
-    return _finding("SOURCE_CHANGED", root, None, problem, _ACCEPT, sessions=[root])
+    way_out = (
+        f"It has been written to here, so --refresh does not replace it. {_ACCEPT}"
+        if is_written_to
+        else "Import again with --refresh to replace it, or keep it with {dismiss}."
+    )
+    # A change after a refresh is another anomaly than the one which that refresh resolved.
+    key = times_imported if times_imported > 1 else None
+    return _finding("SOURCE_CHANGED", root, key, problem, way_out, sessions=[root])
 
 
 def _about(kind: str, root: Cell, session: rows.Session, problem: str, runs: Sequence[Cell] = ()) -> Finding:
@@ -141,6 +154,40 @@ def conflicting_turns(root: str, session: rows.Session, run_ids: Sequence[str]) 
 def foreign_turns(root: str, session: rows.Session, run_ids: Sequence[Cell]) -> Finding:
     problem = f"has Turns for a missing Run or another root's ({_name(run_ids)}), which were not imported"
     return _about("FOREIGN_TURN", root, session, problem, run_ids)
+
+
+def turns_against_mapping(
+    root: str, worker: rows.Session, run_id: str, named: Sequence[Cell], foreign: bool
+) -> Finding:
+    problem = (
+        f"Session {quote(worker.session_id)} is mapped to Run {quote(run_id)} in the file, but has Turns for "
+        f"{_name(named)}, which were not imported."
+    )
+    kind = "FOREIGN_TURN" if foreign else "CONFLICTING_TURNS"
+    return _finding(kind, root, worker.key, problem, _ACCEPT, [run_id, *named], [worker.session_id])
+
+
+def mapped_to_missing_run(root: str, session: rows.Session, run_id: Cell) -> Finding:
+    problem = f"is mapped to the missing Run {quote(run_id)} in the file, and came without any Turn"
+    return _about("FOREIGN_TURN", root, session, problem, [run_id])
+
+
+def mapped_twice(root: str, session: rows.Session, run_ids: Sequence[Cell]) -> Finding:
+    problem = f"has several mappings in the file (to {_name(run_ids)}), and came without any Turn"
+    return _about("CONFLICTING_TURNS", root, session, problem, run_ids)
+
+
+def outranked(root: str, worker: rows.Session, run_id: str, holders: Iterable[Cell]) -> Finding:
+    name = quote(worker.session_id)
+    problem = (
+        f"Session {name} claims member {quote(worker.org_member_id)} of Run {quote(run_id)}, which the file "
+        f"maps to {_name(holders)}."
+    )
+    way_out = (
+        f"Map it as a subagent with assignLegacySession(input: {{sessionId: {name}, runId: {quote(run_id)}}}), "
+        f"remove it with deleteSession(input: {{sessionId: {name}}}), or leave it unmapped with {{dismiss}}."
+    )
+    return _finding("MEMBER_CONTESTED", root, worker.key, problem, way_out, [run_id], [worker.session_id])
 
 
 def roster_mismatch(root: str, worker: rows.Session, run_id: str, why: str) -> Finding:

@@ -1,7 +1,8 @@
 """Importing a file, a batch of whole Conversations to a transaction."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import asyncpg
@@ -9,11 +10,13 @@ import asyncpg
 from ..db.engine import connections, outages
 from ..db.enums import LIVE_STATUSES
 from ..db.errors import Code, Refusal
-from . import cells, conversations, drafts, findings, orphans, rows, runs, source
+from . import cells, drafts, findings, reconciling, rows, runs, source
 from .cells import quote
 from .drafts import Draft
+from .reconciling import Choices
 from .reports import Reason, Report
-from .store import Known, Store, has_tables
+from .rows import Cell
+from .store import Store, has_tables
 from .units import Unit, Units
 
 BATCH_BYTES = 2 * 1024 * 1024
@@ -37,14 +40,14 @@ Progress = Callable[[int, int], object]
 
 
 @contextmanager
-def read(file: Path, keep_live: Iterable[str] = ()) -> Iterator["Import"]:
+def read(file: Path, keep_live: Iterable[str] = (), refresh: bool = False) -> Iterator["Import"]:
     """Take the snapshot. Whatever is wrong with the file or the choices is refused here, before any write."""
     with source.snapshot(file) as (scratch, totals):
         units = Units(scratch)
-        yield Import(units, totals, _check_choices(units, keep_live))
+        yield Import(units, totals, Choices(_check_keep_live(units, keep_live), refresh))
 
 
-def _check_choices(units: Units, run_ids: Iterable[str]) -> frozenset[str]:
+def _check_keep_live(units: Units, run_ids: Iterable[str]) -> frozenset[str]:
     chosen: dict[int, str] = {}
     for run_id in run_ids:
         found = units.find_run(run_id) if cells.is_id(run_id) else None
@@ -63,10 +66,10 @@ def _check_choices(units: Units, run_ids: Iterable[str]) -> frozenset[str]:
 
 
 class Import:
-    def __init__(self, units: Units, totals: dict[str, int], keep_live: frozenset[str]) -> None:
+    def __init__(self, units: Units, totals: dict[str, int], choices: Choices) -> None:
         self._units = units
         self._totals = totals
-        self._keep_live = keep_live
+        self._choices = choices
 
     async def run(
         self, url: str | None, dry_run: bool = False, progress: Progress = lambda *_: None
@@ -78,7 +81,8 @@ class Import:
         try:
             is_blank = connection is None or (dry_run and not await has_tables(connection))
             store = Store(None if is_blank else connection, dry_run)
-            for batch in _batches(self._units):
+            linked = await self._linked_sessions(store) if self._choices.refresh else set()
+            for batch in _batches(self._units, linked):
                 await self._load(store, batch, report)
                 for table in (table for unit in batch for row in unit.all_rows() for table in row.tables):
                     outside[table] -= 1
@@ -98,23 +102,39 @@ class Import:
         self._count_outsiders(report, outside)
         return report
 
+    async def _linked_sessions(self, store: Store) -> set[Cell]:
+        """A Session of each unit that a refresh moves a Run or Session into, or out of."""
+        linked: set[Cell] = set()
+        for batch in _batches(self._units, set()):
+            async with store.transaction():
+                known = await store.survey(batch)
+            for unit in batch:
+                if homes := reconciling.other_homes(unit, known):
+                    linked.update(homes, unit.session_ids())
+        return linked
+
     async def _load(self, store: Store, batch: list[Unit], report: Report) -> None:
         """A batch that is rejected is halved until the unit at fault is alone."""
         rule = ""
         for _ in range(ATTEMPTS if len(batch) == 1 else 1):
             try:
-                return await _commit(store, batch, report, self._prepare)
+                return await _commit(store, batch, report, partial(self._prepare, store, batch))
             except _REJECTIONS as error:
                 rule = error.as_dict().get("constraint_name") or f"SQLSTATE {error.as_dict().get('sqlstate')}"
         if len(batch) == 1:
-            return await _commit(store, batch, report, lambda unit, _: _rejected(unit, rule))
+            return await _commit(store, batch, report, partial(_rejected, batch[0], rule))
         await self._load(store, batch[: len(batch) // 2], report)
         return await self._load(store, batch[len(batch) // 2 :], report)
 
-    def _prepare(self, unit: Unit, known: Known) -> Draft:
-        if unit.root is None:
-            return orphans.prepare(unit, known)
-        return conversations.prepare(unit, unit.root, known, self._keep_live)
+    async def _prepare(self, store: Store, batch: list[Unit]) -> list[Draft]:
+        known = await store.survey(batch)
+        locked: set[str] = set()
+        # Whether a Conversation was written to is certain only under its lock, so the survey is then made again.
+        while self._choices.refresh and (wanted := reconciling.replaceable(batch, known) - locked):
+            await store.lock(wanted)
+            locked |= wanted
+            known = await store.survey(batch)
+        return reconciling.prepare(batch, known, self._choices)
 
     def _count_outsiders(self, report: Report, outside: dict[str, int]) -> None:
         """Count the rows that are in no unit."""
@@ -122,29 +142,33 @@ class Import:
         report.left_behind[rows.TURNS, Reason.NO_RUN] += unnamed
         outside[rows.TURNS] -= unnamed
         for table, count in outside.items():
-            report.left_behind[table, _OUTSIDERS.get(table, Reason.NO_RUN)] += count
+            reason = _OUTSIDERS.get(table, Reason.NO_RUN) if table in rows.TABLES else Reason.LATER_TEAM
+            report.left_behind[table, reason] += count
         report.left_behind = +report.left_behind
 
 
-def _batches(units: Iterable[Unit]) -> Iterator[list[Unit]]:
+def _batches(units: Iterable[Unit], linked: set[Cell]) -> Iterator[list[Unit]]:
+    """The units with a Session in `linked` come last and together, so that one transaction moves their ids."""
     batch: list[Unit] = []
+    last: list[Unit] = []
     size = 0
     for unit in units:
+        if linked and not linked.isdisjoint(unit.session_ids()):
+            last.append(unit)
+            continue
         batch.append(unit)
         size += unit.size
         if size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
-    if batch:
-        yield batch
+    yield from filter(None, (batch, last))
 
 
 async def _commit(
-    store: Store, batch: list[Unit], report: Report, prepare: Callable[[Unit, Known], Draft]
+    store: Store, batch: list[Unit], report: Report, prepare: Callable[[], Awaitable[list[Draft]]]
 ) -> None:
     async with store.transaction():
-        known = await store.survey(batch)
-        prepared = [prepare(unit, known) for unit in batch]
+        prepared = await prepare()
         await store.write(prepared)
         anomalies = await store.record_anomalies(batch, prepared)
     report.note(anomalies)
@@ -152,9 +176,9 @@ async def _commit(
         report.add(draft.tally)
 
 
-def _rejected(unit: Unit, rule: str) -> Draft:
-    root = unit.root.session_id if unit.root else None
+async def _rejected(unit: Unit, rule: str) -> list[Draft]:
+    root = unit.root_id
     finding = findings.rejected(
         root, root or min(filter(cells.is_id, unit.session_ids()), default=None), rule
     )
-    return drafts.nothing(root, unit.all_rows(), Reason.HELD_BACK, finding)
+    return [drafts.nothing(root, unit.all_rows(), Reason.HELD_BACK, finding)]

@@ -29,19 +29,21 @@ class _Directory:
         # Member ids by Run and agent. An unmapped or left-behind worker may be of any Run, so its Run is None.
         self._workers: defaultdict[tuple[str | None, Cell], set[str]] = defaultdict(set)
         for row in unit.sessions:
-            if row.is_worker:
-                run_id = sessions[row.session_id].run_id if row.session_id in sessions else None
-                self._workers[run_id, row.agent_definition_id].add(row.org_member_id)
+            session = sessions.get(row.session_id)
+            if session and session.member_id:
+                self._workers[session.run_id, row.agent_definition_id].add(session.member_id)
+            elif row.is_worker:
+                self._workers[None, row.agent_definition_id].add(row.org_member_id)
         self.member = cache(self._member)
 
     def _member(self, run_id: str, agent_id: Cell) -> str | None:
         run = self._runs[run_id]
         certain = {members.COORDINATOR} if agent_id == run.row.coordinator_agent_id else set()
+        certain |= self._workers[run_id, agent_id]
         possible: set[str] = set()
         if run.roster and run.roster.members is not None:
             certain.update(member for member, agent in run.roster.members if agent == agent_id)
         else:
-            certain |= self._workers[run_id, agent_id]
             possible = self._workers[None, agent_id]
         member_id = certain.pop() if agent_id is not None and len(certain) == 1 else None
         return member_id if cells.is_id(member_id) and possible <= {member_id} else None

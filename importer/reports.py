@@ -17,10 +17,12 @@ class Reason(Enum):
     NO_RUN = "names no Run that is in the file"
     ALREADY_IMPORTED = "belongs to what was imported before"
     DELETED = "was deleted here"
+    WRITTEN_TO = "is of a changed Conversation that was written to here"
+    LATER_TEAM = "is of a team that a later ORG2 made or archived"
     HELD_BACK = "is held back by an anomaly"
     UNREADABLE = "is unreadable"
     UNSUPPORTED = "is a code session"
-    SESSION_LEFT_BEHIND = "is a Turn of a Session that was not imported"
+    SESSION_LEFT_BEHIND = "is a Turn or mapping of a Session that was not imported"
     ORPHANED = "is a Turn of a Session that has no root"
     OTHER_RUN = "is a Turn for a Run that cannot be its Session's"
     NO_RECIPIENT = "is mail whose agent is not exactly one member"
@@ -32,6 +34,8 @@ class Adjustment(Enum):
     RUN_ABANDONED = "live Run abandoned by --keep-live"
     COMPLETED_AT_FILLED = "ended Run given its updated_at as completed_at"
     COMPLETED_AT_CLEARED = "live Run's completed_at cleared"
+    LINEAGE_DROPPED = "Run unlinked from a predecessor that is no earlier Run of its Conversation"
+    ORIGIN_DROPPED = "Run unlinked from an originating message that is unreadable or started an earlier Run"
     POLICY_DEFAULTED = "unknown approval policy replaced by COORDINATOR"
     SESSION_AMBIGUOUS = "Session left without an owner, as its Turns contradict its parents"
     TURN_OF_ENDED_RUN = "active Turn of an ended Run made STALE"
@@ -46,12 +50,15 @@ class Tally:
     """What became of the rows. They are counted under the name of their legacy table."""
 
     conversations: int = 0
+    # Those of the Conversations that took the place of an earlier import.
+    refreshed: int = 0
     imported: Counter[str] = field(default_factory=Counter)
     left_behind: Counter[tuple[str, Reason]] = field(default_factory=Counter)
     adjusted: Counter[Adjustment] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
         self.conversations += other.conversations
+        self.refreshed += other.refreshed
         self.imported.update(other.imported)
         self.left_behind.update(other.left_behind)
         self.adjusted.update(other.adjusted)

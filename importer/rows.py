@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 RUNS = "agent_org_runs"
 SESSIONS = "agent_sessions"
 CODE_SESSIONS = "code_sessions"
+MAPPINGS = "agent_org_run_sessions"
 TURNS = "session_turn_intents"
 MAIL = "agent_inbox"
 RESOLUTIONS = "agent_inbox_delivery_resolutions"
 TASKS = "agent_org_tasks"
 APPROVALS = "agent_org_plan_approvals"
-TABLES = (RUNS, SESSIONS, CODE_SESSIONS, TURNS, MAIL, RESOLUTIONS, TASKS, APPROVALS)
+TABLES = (RUNS, SESSIONS, CODE_SESSIONS, MAPPINGS, TURNS, MAIL, RESOLUTIONS, TASKS, APPROVALS)
 
 Cell: TypeAlias = Any
 
@@ -31,6 +32,13 @@ class Run(NamedTuple):
     created_at: Cell
     updated_at: Cell
     completed_at: Cell
+    continued_from_run_id: Cell = None
+    originating_message_id: Cell = None
+    predecessor_is_missing: bool = False
+
+    def without_lineage(self) -> tuple[Cell, ...]:
+        """The cells that every file has."""
+        return self[:-3]
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -66,6 +74,32 @@ class Session(NamedTuple):
     @property
     def is_worker(self) -> bool:
         return self.org_member_id not in (None, "coordinator")
+
+
+class Mapping(NamedTuple):
+    org_run_id: Cell
+    member_id: Cell
+    session_id: Cell
+    role: Cell
+    run_is_missing: bool
+    # Where its Run and its Session are in different units, both get the row, and only the Run's counts it.
+    is_counted: bool
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return (MAPPINGS,) if self.is_counted else ()
+
+    @property
+    def key(self) -> tuple[Cell, ...]:
+        return self.org_run_id, self.member_id, self.session_id
+
+    @property
+    def seat(self) -> tuple[Cell, Cell]:
+        return self.org_run_id, self.member_id
+
+    @property
+    def is_worker(self) -> bool:
+        return self.role != "coordinator"
 
 
 class Turn(NamedTuple):
@@ -157,4 +191,4 @@ class Approval(NamedTuple):
         return (self.approval_id,)
 
 
-LegacyRow: TypeAlias = Run | Session | Turn | Mail | Task | Approval
+LegacyRow: TypeAlias = Run | Session | Mapping | Turn | Mail | Task | Approval

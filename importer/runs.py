@@ -1,9 +1,10 @@
 """A Conversation's Runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
+from itertools import groupby
 from typing import Any, TypeAlias
 
 from ..db import tables
@@ -41,7 +42,24 @@ def read(draft: Draft, found: list[rows.Run]) -> list[Run]:
     """The readable Runs, oldest first, which is the order in which they are numbered."""
     # Most Runs of a Conversation have the same team, and so can share one parsed snapshot.
     runs = draft.readable(found, partial(_read, team=cache(_team)))
-    return sorted(runs, key=lambda run: (run.created_at, cells.nanoseconds(run.row.created_at), run.run_id))
+    in_order = sorted(runs, key=lambda run: (_instant(run), run.run_id))
+    return [run for _, twins in groupby(in_order, _instant) for run in _predecessors_first(list(twins))]
+
+
+def _instant(run: Run) -> tuple[datetime, int]:
+    return run.created_at, cells.nanoseconds(run.row.created_at)
+
+
+def _predecessors_first(twins: list[Run]) -> Iterator[Run]:
+    """Of Runs that began at one instant, one that continues another is the later, whatever their ids."""
+    waiting = {run.run_id: run for run in twins}
+    for run in twins:
+        ancestry: list[Run] = []
+        run_id = run.run_id
+        while run_id in waiting:
+            ancestry.append(waiting.pop(run_id))
+            run_id = ancestry[-1].row.continued_from_run_id
+        yield from reversed(ancestry)
 
 
 def _team(cell: Cell) -> _Team:
@@ -71,7 +89,18 @@ def keep_one_live(runs: list[Run], chosen: frozenset[str]) -> list[str]:
     return [run.run_id for run in live if run.is_live]
 
 
-def add(draft: Draft, run: Run, number: int) -> None:
+def add_all(draft: Draft, runs: Iterable[Run]) -> None:
+    earlier: set[str] = set()
+    origins: set[str | None] = set()
+    for number, run in enumerate(runs, 1):
+        predecessor, origin = run.row.continued_from_run_id, run.row.originating_message_id
+        origin = origin if origin and origin not in origins and cells.is_id(origin) else None
+        _add(draft, run, number, predecessor if predecessor in earlier else None, origin)
+        earlier.add(run.run_id)
+        origins.add(origin)
+
+
+def _add(draft: Draft, run: Run, number: int, predecessor: str | None, origin: str | None) -> None:
     row = run.row
     old: dict[str, Any] = {}
     end_reason = storable(row.last_error)
@@ -83,12 +112,20 @@ def add(draft: Draft, run: Run, number: int) -> None:
     if completed_at != run.completed_at:
         draft.adjust(Adjustment.COMPLETED_AT_CLEARED if run.is_live else Adjustment.COMPLETED_AT_FILLED)
         old["completedAt"] = row.completed_at or cells.NULL
+    if predecessor != row.continued_from_run_id:
+        draft.adjust(Adjustment.LINEAGE_DROPPED)
+        old["continuedFromRunId"] = row.continued_from_run_id
+    if origin != row.originating_message_id:
+        draft.adjust(Adjustment.ORIGIN_DROPPED)
+        old["originatingMessageId"] = row.originating_message_id
     record = {
         "run_id": run.run_id,
         "conversation_id": draft.root,
         "number": number,
         "status": run.status,
         "approval_policy": _policy(draft, run.snapshot),
+        "continued_from_run_id": predecessor,
+        "originating_message_id": origin,
         "created_at": run.created_at,
         "updated_at": run.updated_at,
         "completed_at": completed_at,

@@ -1,7 +1,7 @@
 """Legacy Sessions with the evidence of their Turns, and the records that they become."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -22,9 +22,13 @@ class Session:
     session_id: str
     created_at: datetime
     turns: list[rows.Turn]
+    # The Runs that the file maps it to, or if there is none, those that its Turns name.
     evidence: set[Cell]
-    # The Run that it is mapped to as a worker.
+    # The pairs of Run and member that the file maps it to as a worker. A sound file has at most one.
+    seats: Collection[tuple[Cell, Cell]]
+    # The Run and the member that it arrives mapped to as a worker.
     run_id: str | None = None
+    member_id: str | None = None
     ambiguous: bool = False
 
 
@@ -40,9 +44,15 @@ def evidence(turns: Iterable[rows.Turn]) -> set[Cell]:
     return {turn.org_run_id for turn in turns if turn.status not in NEVER_RAN}
 
 
-def read(draft: Draft, found: Iterable[rows.Session], turns: Iterable[rows.Turn]) -> dict[str, Session]:
+def read(
+    draft: Draft, found: Iterable[rows.Session], turns: Iterable[rows.Turn], mappings: Iterable[rows.Mapping]
+) -> dict[str, Session]:
     """The Sessions that can be imported, oldest first. The others are left behind, and their Turns too."""
     turns_of = turns_by_session(turns)
+    seats_of: defaultdict[Cell, set[tuple[Cell, Cell]]] = defaultdict(set)
+    for mapping in mappings:
+        if mapping.is_worker:
+            seats_of[mapping.session_id].add(mapping.seat)
 
     def read_one(row: rows.Session) -> Session:
         session_id = cells.identifier(row.session_id, "session_id")
@@ -50,8 +60,10 @@ def read(draft: Draft, found: Iterable[rows.Session], turns: Iterable[rows.Turn]
             cells.identifier(row.org_member_id, "org_member_id")
         created_at = cells.time(row.created_at, "created_at")
         cells.time(row.updated_at, "updated_at")
-        own = turns_of.pop(session_id, [])
-        return Session(row, session_id, created_at, own, evidence(own))
+        own, seats = turns_of.pop(session_id, []), seats_of.get(session_id, ())
+        return Session(
+            row, session_id, created_at, own, {run_id for run_id, _ in seats} or evidence(own), seats
+        )
 
     sessions = list(draft.readable((row for row in found if _is_supported(draft, row)), read_one))
     for homeless in turns_of.values():
@@ -91,7 +103,7 @@ def add_all(draft: Draft, sessions: dict[str, Session]) -> None:
                 status=row.status,
                 sessionType=row.session_type,
                 updatedAt=row.updated_at if row.origin else None,
-                memberId=None if role else row.org_member_id,
+                memberId=None if row.is_root or row.org_member_id == session.member_id else row.org_member_id,
                 parentSessionId=None if parent else row.parent_session_id,
                 placeholder=row.origin is None or None,
                 **{repairs.EVIDENCE: named or None},

@@ -1,22 +1,24 @@
 """The import's side of PostgreSQL: what is there already, and writing a batch of drafts."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from enum import Enum
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
 import asyncpg
-from sqlalchemy import and_, case, exists, func, or_, select
+from sqlalchemy import Column, and_, case, exists, func, or_, select, true
 
 from ..db import tables
 from ..db.engine.statements import Call, Query, T, among, statement
+from ..db.enums import AnomalyKind, EventKind
 from ..db.errors import Code, Refusal
 from ..db.ownership import anomalies, retired_ids
+from ..db.tables import Expression
 from ..migrations import runner
-from . import cells
+from . import cells, replacing
 from .drafts import Draft
 from .findings import Finding
+from .holdings import Holder, Imported, Known, Use
 from .rows import Cell
 from .units import Unit
 
@@ -42,54 +44,59 @@ SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL idle_in_t
 SELECT pg_advisory_xact_lock(hashtext('agent_org_import'), 0)"""
 
 
-class Use(Enum):
-    """What has become of a Session id here."""
-
-    DELETED = "DELETED"
-    IMPORTED = "IMPORTED"
-    OTHER = "OTHER"
+_session, _conversation, _run = tables.sessions.c, tables.conversations.c, tables.runs.c
+_Held: TypeAlias = tuple[str, str, str | None]
 
 
-class Known(NamedTuple):
-    """What the database holds of a batch's ids."""
-
-    fingerprints: dict[str, bytes | None]
-    sessions: dict[str, Use]
-    run_ids: set[str]
-
-
-_session, _conversation = tables.sessions.c, tables.conversations.c
-# A Session that the API created has an input_hash, except for a root, whose Conversation has no source_hash.
-_imported = and_(
-    _session.input_hash.is_(None),
-    ~exists().where(
-        _conversation.conversation_id == _session.session_id, _conversation.source_hash.is_(None)
-    ),
-)
-
-
-@statement(tuple[str, str])
-def _session_uses(session_ids: list[str]) -> Query:
-    wanted = func.unnest(session_ids).table_valued("id").render_derived("wanted")
-    stored = select(case((_imported, Use.IMPORTED.value), else_=Use.OTHER.value))
-    stored = stored.where(_session.session_id == wanted.c.id).correlate(wanted).scalar_subquery()
-    use = case((retired_ids.has(retired_ids.session(wanted.c.id)), Use.DELETED.value), else_=stored)
-    uses = select(wanted.c.id, use.label("use")).cte("uses").prefix_with("MATERIALIZED")
+def _holders(
+    ids: list[str], key: Column[str], digest: Callable[[Expression], Expression], imported: Expression
+) -> Query:
+    """What has become of each of the ids that is in use or retired, and in which Conversation it is."""
+    wanted = func.unnest(ids).table_valued("id").render_derived("wanted")
+    stored_use = case((imported, Use.IMPORTED.value), else_=Use.OTHER.value).label("use")
+    stored = select(stored_use, key.table.c.conversation_id).where(key == wanted.c.id).correlate(wanted)
+    # The limit keeps this a probe for each id, whatever the planner believes of the table's size.
+    holder = stored.limit(1).lateral("holder")
+    use = case((retired_ids.has(digest(wanted.c.id)), Use.DELETED.value), else_=holder.c.use).label("use")
+    found = select(wanted.c.id, use, holder.c.conversation_id).select_from(wanted.outerjoin(holder, true()))
+    uses = found.cte("uses").prefix_with("MATERIALIZED")
     return select(uses).where(uses.c.use.is_not(None))
 
 
-@statement(tuple[str])
-def _used_run_ids(run_ids: list[str]) -> Query:
-    run_id = func.unnest(run_ids).table_valued("id").render_derived("wanted").c.id
-    stored = select(tables.runs.c.run_id).where(tables.runs.c.run_id == run_id).scalar_subquery()
-    return select(run_id).where(or_(stored.is_not(None), retired_ids.has(retired_ids.run(run_id))))
-
-
-@statement(tuple[str, bytes | None])
-def _fingerprints(conversation_ids: list[str]) -> Query:
-    return select(*_conversation["conversation_id", "source_hash"]).where(
-        among(_conversation.conversation_id, conversation_ids)
+@statement(_Held)
+def _session_holders(session_ids: list[str]) -> Query:
+    """A Session that the API created has an input_hash, except for a root, whose Conversation has no source_hash."""
+    is_api_root = exists().where(
+        _conversation.conversation_id == _session.session_id, _conversation.source_hash.is_(None)
     )
+    imported = and_(_session.input_hash.is_(None), ~is_api_root)
+    return _holders(session_ids, _session.session_id, retired_ids.session, imported)
+
+
+@statement(_Held)
+def _run_holders(run_ids: list[str]) -> Query:
+    return _holders(run_ids, _run.run_id, retired_ids.run, _run.input_hash.is_(None))
+
+
+@statement(tuple[str, bytes, int, bool])
+def _imported_conversations(conversation_ids: list[str]) -> Query:
+    """Each one's id, and the fields of `Imported`.
+
+    A Conversation's Events begin with one for each time that it arrived. Every write here then adds another, except
+    for a request that changed nothing, which leaves only its requestId.
+    """
+    event, key = tables.events.c, _conversation.conversation_id
+    writes = select(event.sequence).where(
+        event.conversation_id == key, event.kind != EventKind.CONVERSATION_IMPORTED
+    )
+    first_write = writes.order_by(event.sequence).limit(1).scalar_subquery()
+    requested = select(true()).where(tables.requests.c.conversation_id == key).limit(1).scalar_subquery()
+    return select(
+        key,
+        _conversation.source_hash,
+        func.coalesce(first_write - 1, _conversation.last_event_sequence),
+        or_(first_write.is_not(None), requested.is_not(None)),
+    ).where(among(key, conversation_ids), _conversation.source_hash.is_not(None))
 
 
 def _valid(ids: Iterable[Cell]) -> list[str]:
@@ -98,6 +105,10 @@ def _valid(ids: Iterable[Cell]) -> list[str]:
 
 def _roots(units: list[Unit]) -> list[str]:
     return _valid(unit.root.session_id for unit in units if unit.root)
+
+
+def _moved_orphans(drafts: list[Draft]) -> list[str]:
+    return [session_id for draft in drafts for session_id in draft.moved_orphans]
 
 
 async def has_tables(connection: asyncpg.Connection) -> bool:
@@ -131,21 +142,49 @@ class Store:
     async def _fetch(self, call: Call[T]) -> list[T]:
         return [] if self._connection is None else await self._connection.fetch(*call.bound())
 
+    async def _change(self, change: Callable[[list[str]], Call[Any]], ids: list[str]) -> None:
+        """Run a statement about some ids, unless there are none or this is a dry run."""
+        if ids and not self._dry_run:
+            await self._fetch(change(ids))
+
+    async def _change_each(self, calls: list[Call[None]]) -> None:
+        """Run calls of one statement, unless this is a dry run."""
+        if calls and self._connection and not self._dry_run:
+            await self._connection.executemany(calls[0].bound()[0], [call.bound()[1:] for call in calls])
+            self._written |= calls[0].statement.compiled.written
+
+    async def _find_holders(
+        self, find: Callable[[list[str]], Call[_Held]], ids: Iterable[Cell]
+    ) -> dict[str, Holder]:
+        return {key: Holder(Use(use), home) for key, use, home in await self._fetch(find(_valid(ids)))}
+
     async def survey(self, units: list[Unit]) -> Known:
-        fingerprints = await self._fetch(_fingerprints(_roots(units)))
-        uses = await self._fetch(_session_uses(_valid(chain(*map(Unit.session_ids, units)))))
-        runs = await self._fetch(_used_run_ids(_valid(run.id for unit in units for run in unit.runs)))
+        conversations = await self._fetch(_imported_conversations(_roots(units)))
         return Known(
-            dict(fingerprints),
-            {session_id: Use(use) for session_id, use in uses},
-            {run_id for (run_id,) in runs},
+            {row[0]: Imported(*row[1:]) for row in conversations},
+            await self._find_holders(_run_holders, (run.id for unit in units for run in unit.runs)),
+            await self._find_holders(_session_holders, chain.from_iterable(map(Unit.session_ids, units))),
         )
+
+    async def lock(self, conversation_ids: Iterable[str]) -> None:
+        await self._change(replacing.lock, list(conversation_ids))
 
     async def write(self, drafts: list[Draft]) -> None:
         if self._connection is None or self._dry_run:
             return
+        await self._change(replacing.remove_orphans, _moved_orphans(drafts))
+        if replacements := [draft for draft in drafts if draft.replaces]:
+            await self._connection.execute(replacing.DEFER_ROOT_CHECK)
+            await self._change(replacing.empty, [draft.root for draft in replacements])
+            rewrite = replacing.conversation_update(replacements[0].columns[tables.conversations])
+            await self._change_each(
+                [rewrite(*draft.values[tables.conversations][0]) for draft in replacements]
+            )
         for table in TABLES:
-            if writers := [draft for draft in drafts if table in draft.columns]:
+            writers = [draft for draft in drafts if table in draft.columns]
+            if table is tables.conversations:
+                writers = [draft for draft in writers if not draft.replaces]
+            if writers:
                 await self._connection.copy_records_to_table(
                     table.name,
                     columns=writers[0].columns[table],
@@ -156,29 +195,33 @@ class Store:
     async def record_anomalies(self, units: list[Unit], drafts: list[Draft]) -> list[Finding]:
         """Store the new ones, and resolve those that held back what has now arrived. Returns the open ones."""
         found = {key: finding for draft in drafts for key, finding in draft.findings.items()}
+        moved = _moved_orphans(drafts)
         orphans = _valid(key for unit in units if not unit.root for key in unit.session_ids())
-        stored = await self._fetch(anomalies.about(list(found), _roots(units), orphans))
+        stored = await self._fetch(anomalies.about(list(found), _roots(units), orphans + moved))
         arrived = {session_id for draft in drafts for session_id in draft.session_ids}
+        replaced = {*moved, *(draft.root for draft in drafts if draft.replaces)}
+        reopened = {key for draft in drafts for key in draft.reopens}
         still_open: dict[str, Finding] = {}
         settled: list[str] = []
+        removed: list[str] = []
         for row in stored:
-            anomaly = Finding(*row[:-1])
-            if row[-1]:
-                del found[anomaly.anomaly_id]
-            elif (
-                anomaly.anomaly_id not in found
-                and (anomaly.conversation_id or anomaly.session_ids[0]) in arrived
-            ):
-                settled.append(anomaly.anomaly_id)
+            anomaly, resolved = Finding(*row[:-1]), row[-1]
+            key, subject = anomaly.anomaly_id, anomaly.conversation_id or anomaly.session_ids[0]
+            if resolved and key in reopened:
+                removed.append(key)
+            elif resolved:
+                del found[key]
+            elif key in found or subject not in arrived:
+                still_open[key] = anomaly
+            elif subject in replaced and anomaly.kind != AnomalyKind.SOURCE_CHANGED:
+                # It goes with the rows that it was about. If it were kept as resolved, it could not be found again.
+                removed.append(key)
             else:
-                still_open[anomaly.anomaly_id] = anomaly
+                settled.append(key)
         new = [finding for key, finding in found.items() if finding != still_open.get(key)]
-        if settled and not self._dry_run:
-            await self._fetch(anomalies.resolve(settled))
-        if new and self._connection and not self._dry_run:
-            bound = [anomalies.record(*finding).bound() for finding in new]
-            await self._connection.executemany(bound[0][0], [arguments for _, *arguments in bound])
-            self._written.add(tables.anomalies.name)
+        await self._change(anomalies.resolve, settled)
+        await self._change(replacing.remove_anomalies, removed)
+        await self._change_each([anomalies.record(*finding) for finding in new])
         reported = (still_open | found).values()
         return sorted(reported, key=lambda each: (each.conversation_id or "", each.kind, each.explanation))
 

@@ -8,7 +8,7 @@ from . import cells, findings, rows
 from .drafts import Draft
 from .reports import Adjustment, Reason
 from .runs import Run
-from .sessions import NEVER_RAN, Session
+from .sessions import NEVER_RAN, Session, evidence
 
 _QUEUED = ("optimistic", "queued")
 _ACTIVE = (*_QUEUED, "running")
@@ -33,6 +33,8 @@ class _Turn(NamedTuple):
 
 def drop_disputed(draft: Draft, session: Session, runs: dict[str, Run]) -> None:
     """Report Turns that contradict the root or each other. Their Session is ambiguous from then on."""
+    if session.seats:
+        return _drop_against_mapping(draft, session, runs)
     kept = [turn for turn in session.turns if turn.org_run_id in runs]
     if foreign := [run_id for run_id in session.evidence if run_id not in runs]:
         draft.report(findings.foreign_turns(draft.root, session.row, foreign))
@@ -45,7 +47,25 @@ def drop_disputed(draft: Draft, session: Session, runs: dict[str, Run]) -> None:
         session.ambiguous = True
         dropped = set(binding)
         kept = [turn for turn in kept if turn not in dropped]
-    _keep(draft, session, kept)
+    return _keep(draft, session, kept)
+
+
+def _drop_against_mapping(draft: Draft, session: Session, runs: dict[str, Run]) -> None:
+    """The file's mapping stands. Only if that is itself in doubt is the Session ambiguous."""
+    run_id = min(session.evidence)
+    session.ambiguous = len(session.seats) > 1 or run_id not in runs
+    if len(session.seats) > 1:
+        draft.report(findings.mapped_twice(draft.root, session.row, list(session.evidence)))
+    elif run_id not in runs:
+        draft.report(findings.mapped_to_missing_run(draft.root, session.row, run_id))
+    elif others := list(evidence(session.turns) - {run_id}):
+        foreign = any(other not in runs for other in others)
+        draft.report(findings.turns_against_mapping(draft.root, session.row, run_id, others, foreign))
+    _keep(
+        draft,
+        session,
+        [turn for turn in session.turns if turn.org_run_id == run_id and not session.ambiguous],
+    )
 
 
 def _keep(draft: Draft, session: Session, kept: list[rows.Turn]) -> None:

@@ -8,7 +8,7 @@ import pytest
 from runroster.db.errors import Refusal
 from runroster.importer import findings, reports
 from support import databases
-from support.legacy import LATER, anomalies, left_behind, snapshot
+from support.legacy import LATER, anomalies, follow, left_behind, snapshot
 
 
 def ambiguous_worker(legacy):
@@ -84,14 +84,6 @@ async def found_once(legacy, api, database_url, kind):
     (anomaly,) = await anomalies(api)
     assert anomaly["kind"] == kind
     return anomaly
-
-
-async def follow(api, anomaly, name, **placeholders):
-    """Runs the mutation as the explanation spells it."""
-    call = re.search(rf"{name}\(input: .*?\}}\)", anomaly["explanation"])[0]
-    for placeholder, value in placeholders.items():
-        call = call.replace(placeholder, f'"{value}"')
-    assert await api.query(f"mutation {{ {call} {{ changed }} }}") == {name: {"changed": True}}
 
 
 async def assert_settled(legacy, api, database_url, anomaly):

@@ -1,6 +1,9 @@
 """The file as people have it, through the real command."""
 
+import bz2
+import gzip
 import json
+import lzma
 import os
 import pty
 import shutil
@@ -134,11 +137,49 @@ def run_sql(script):
     return spoil
 
 
-NEWER = "is from a newer ORG2, which no longer keeps its Runs in agent_org_runs"
+def packed(pack):
+    return lambda path: path.write_bytes(pack(path.read_bytes()))
+
+
+def archived(kind):
+    def spoil(path):
+        os.replace(shutil.make_archive(str(path.parent), kind, path.parent), path)
+
+    return spoil
+
+
+def dumped(encoding):
+    def spoil(path):
+        with closing(sqlite3.connect(path)) as connection:
+            script = "\r\n".join(connection.iterdump())
+        path.write_text(script, encoding)
+
+    return spoil
+
+
+NEWER = (
+    "is from a newer ORG2, which no longer keeps its Runs in agent_org_runs. "
+    "Import a copy or a backup from before ORG2 was upgraded"
+)
+UNPACK = "Unpack it, with any -wal that it holds, and import the sessions.db"
+DUMP = "is an SQL dump. Make a database of it with `sqlite3 new.db < DUMP`, and import that"
 UNFIT = {
     "empty": (lambda path: path.write_bytes(b""), "is empty"),
     "text": (lambda path: path.write_text("id,status\n"), "is not a SQLite database"),
-    "folder": (lambda path: (path.unlink(), path.mkdir()), "is not an ordinary file"),
+    "text that starts like SQL": (lambda path: path.write_text("begin,end\n"), "is not a SQLite database"),
+    "pipe": (lambda path: (path.unlink(), os.mkfifo(path)), "is not an ordinary file"),
+    "zip": (archived("zip"), f"is a zip archive. {UNPACK}"),
+    "gzip": (packed(gzip.compress), f"is a gzip archive. {UNPACK}"),
+    "tar": (archived("tar"), f"is an archive. {UNPACK}"),
+    "xz": (packed(lzma.compress), f"is an archive. {UNPACK}"),
+    "bzip2": (packed(bz2.compress), f"is an archive. {UNPACK}"),
+    "dump": (dumped("utf-8"), DUMP),
+    "dump with a byte order mark": (dumped("utf-8-sig"), DUMP),
+    "dump from PowerShell": (dumped("utf-16"), DUMP),
+    "backup": (
+        lambda path: shutil.copy(Path(__file__).parents[1] / "release/0001/backup.dump", path),
+        "is a PostgreSQL dump. If `runroster backup` made it, load it with `runroster restore`",
+    ),
     "cut in the header": (lambda path: os.truncate(path, 17), "is truncated or damaged"),
     "cut at a page": (lambda path: os.truncate(path, 8192), "is truncated or damaged"),
     "cut in the last page": (
@@ -166,6 +207,29 @@ def test_an_unfit_file_is_refused_with_the_cause(legacy, spoil, cause):
     with pytest.raises(Refusal) as refused, importer.read(legacy.path):
         pass
     assert refused.value.message == f"{legacy.path} {cause}."
+
+
+@pytest.mark.parametrize("named", [".orgii", ".orgii/", "."])
+def test_the_file_is_found_in_its_folder(legacy, runroster, tmp_path, named):
+    legacy.team("root", "r1")
+    legacy.close()
+    legacy.path.parent.rename(tmp_path / ".orgii")
+    assert json.loads(runroster.output("import", f"{tmp_path}/{named}", "--json"))["conversations"] == 1
+
+
+def test_a_folder_without_the_file_says_what_to_name(runroster, tmp_path):
+    message = f"The folder {tmp_path} has no sessions.db. Name the file, or ORG2's folder .orgii."
+    assert runroster.failure("import", tmp_path) == message
+
+
+@pytest.mark.parametrize("state", ["crashed", "checkpointed, then crashed"])
+@pytest.mark.parametrize(("suffix", "noun"), [("-wal", "write-ahead log"), ("-shm", "log index")])
+def test_naming_the_wal_or_the_shm_leads_to_the_database(legacy, tmp_path, state, suffix, noun):
+    file = Path(f"{wal_file(legacy, state, tmp_path / 'copy')}{suffix}")
+    with pytest.raises(Refusal) as refused, importer.read(file):
+        pass
+    advice = "Keep it beside that file, and import that"
+    assert refused.value.message == f"{file} is only the {noun} of sessions.db. {advice}."
 
 
 def test_a_missing_file_is_one_line_and_is_not_created(runroster, tmp_path):

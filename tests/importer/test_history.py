@@ -309,6 +309,15 @@ async def test_dependencies_come_from_both_sides_and_only_a_cycle_stays_behind(l
     ]
 
 
+async def test_a_task_between_two_cycles_arrives(legacy, api, database_url):
+    legacy.team("root", "r1")
+    blockers = {"a": ["b"], "b": ["a"], "between": ["a"], "y": ["between", "z"], "z": ["y"], "own": ["own"]}
+    for task_id, blocked_by in blockers.items():
+        legacy.task(task_id, "r1", blocked_by_json=json.dumps(blocked_by))
+    assert (await legacy.load(database_url)).open_anomalies == {"UNREADABLE_ROW": 5}
+    assert await nodes(api, "r1", "tasks", "taskId blockedBy") == [{"taskId": "between", "blockedBy": []}]
+
+
 async def test_text_arrives_whatever_its_length_type_or_bytes(legacy, api, database_url):
     legacy.session("root", name=b"caf\xe9 \x00 \xf0\x9f\x98\x80")
     legacy.run("r1", "root", summary="x" * 300_000, last_error=42, org_snapshot_json="[" * 5000)

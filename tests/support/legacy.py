@@ -7,9 +7,10 @@ report = await legacy.load(database_url)
 
 import itertools
 import json
+import re
 import sqlite3
 
-from runroster.importer import importer
+from runroster.importer import importer, store
 
 TIME = "2025-03-01T10:00:00+00:00"
 LATER = "2025-03-01T11:00:00+00:00"
@@ -82,8 +83,8 @@ class File:
         self.connection.commit()
         return self.path
 
-    async def load(self, database_url, *keep_live, dry_run=False):
-        with importer.read(self.save(), keep_live) as job:
+    async def load(self, database_url, *keep_live, dry_run=False, refresh=False):
+        with importer.read(self.save(), keep_live, refresh) as job:
             return await job.run(database_url, dry_run)
 
     def _insert(self, table, columns, **defaults):
@@ -115,6 +116,26 @@ class File:
         self.run(run_id, root, status)
         for session_id, member in member_by_session.items():
             self.session(session_id, root, member, f"{member}-agent")
+
+    def add_exact_ownership(self):
+        """The columns and the table of some development builds, less the keys, so that tests can break those."""
+        if not self.execute("SELECT 1 FROM sqlite_master WHERE name = 'agent_org_run_sessions'"):
+            self.execute("ALTER TABLE agent_org_runs ADD COLUMN continued_from_run_id TEXT")
+            self.execute("ALTER TABLE agent_org_runs ADD COLUMN originating_message_id TEXT")
+            self.execute(
+                "CREATE TABLE agent_org_run_sessions (org_run_id, member_id, session_id, role, created_at)"
+            )
+
+    def mapping(self, run_id, member, session_id, role=None):
+        self.add_exact_ownership()
+        role = role or ("coordinator" if member == "coordinator" else "worker")
+        ids = {"org_run_id": run_id, "member_id": member, "session_id": session_id}
+        self._insert("agent_org_run_sessions", ids, role=role)
+
+    def later_team(self, table, root):
+        """A team in a table of a later ORG2."""
+        self.execute(f"CREATE TABLE IF NOT EXISTS {table} (id, root_session_id, created_at)")
+        self._insert(table, {"id": f"team-of-{root}", "root_session_id": root})
 
     def code_session(self, session_id, parent=None, member=None):
         ids = {"session_id": session_id, "parent_session_id": parent, "org_member_id": member}
@@ -173,3 +194,19 @@ async def anomalies(api, resolved=False):
     query = """query($resolved: Boolean!) { anomalies(first: 100, resolved: $resolved) {
         nodes { anomalyId kind conversationId runIds sessionIds explanation } } }"""
     return (await api.query(query, resolved=resolved))["anomalies"]["nodes"]
+
+
+async def follow(api, anomaly, name, **placeholders):
+    """Runs the mutation as the explanation spells it."""
+    call = re.search(rf"{name}\(input: .*?\}}\)", anomaly["explanation"])[0]
+    for placeholder, value in placeholders.items():
+        call = call.replace(placeholder, f'"{value}"')
+    assert await api.query(f"mutation {{ {call} {{ changed }} }}") == {name: {"changed": True}}
+
+
+async def history(sql):
+    """The imported rows and the retired ids, less what depends on when and how often they were written."""
+    names = {table.name for table in store.TABLES} - {"agent_org_events"} | {"agent_org_retired_ids"}
+    query = "SELECT (to_jsonb(t) - $1::text[])::text FROM {} t ORDER BY 1"
+    varying = ["position", "last_event_sequence"]
+    return {name: [row[0] for row in await sql.fetch(query.format(name), varying)] for name in names}
