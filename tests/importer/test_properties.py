@@ -1,8 +1,9 @@
 """Generated files: no Session is given to a Run against its evidence, and no row goes uncounted."""
 
 import asyncio
+import json
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from hypothesis import strategies as st
 from runroster.db import tables
 from runroster.db.engine import connections
 from runroster.db.ownership import resolver
-from support.legacy import LATER, TABLES, TIME, File, adjusted, snapshot
+from support.legacy import LATER, TABLES, TIME, File, adjusted, history, snapshot
 
 ROOTS = ["a", "b"]
 SESSIONS = [*ROOTS, *(f"s{n}" for n in range(8))]
 RUNS = [f"r{n}" for n in range(4)]
 NEVER_RAN = ("stale", "coalesced", "rejected")
+MAPPINGS = "agent_org_run_sessions"
 OURS = {
     "agent_org_runs": "agent_org_runs",
     "agent_sessions": "agent_org_sessions WHERE metadata NOT LIKE '%placeholder%'",
@@ -71,6 +73,27 @@ def write(legacy, random):
             legacy.resolution(pick(inbox_id, rarely=[100 + n]), run())
         legacy.task(f"t{n}", run(), blocked_by_json=f'["t{pick(0, 1, 2, 3)}"]', created_at=time())
         legacy.approval(f"p{n}", run(), "t0", "x", pick("pending", "approved", rarely=["odd"]))
+
+
+def add_mappings(legacy, random):
+    """Mostly sound ones. Returns the Runs that each Session is mapped to as a worker."""
+    run_ids = [run_id for (run_id,) in legacy.execute("SELECT id FROM agent_org_runs")]
+    mapped = defaultdict(list)
+    for session_id in random.sample(SESSIONS[2:] * 2 + ["b", "gone"], random.randint(1, 5)):
+        mapped[session_id].append(random.choice(run_ids * 4 + ["gone"]))
+        legacy.mapping(mapped[session_id][-1], random.choice(["x", "y", *SESSIONS]), session_id)
+    for run_id in run_ids:
+        links = random.choice([None, *RUNS]), random.choice([None, "m1", "m2"]), run_id
+        legacy.execute(
+            "UPDATE agent_org_runs SET continued_from_run_id = ?, originating_message_id = ? WHERE id = ?",
+            *links,
+        )
+    return mapped
+
+
+async def wipe(sql):
+    deletions = "".join(f"DELETE FROM {name};" for name in tables.schema.tables)
+    await sql.execute(f"SET LOCAL session_replication_role = replica; {deletions}")
 
 
 async def owners(sql, session_ids):
@@ -132,8 +155,7 @@ def test_no_session_goes_against_its_evidence_and_every_row_is_counted(database_
     async def check(legacy):
         sql = await connections.connect(database_url)
         try:
-            wipe = "".join(f"DELETE FROM {name};" for name in tables.schema.tables)
-            await sql.execute(f"SET LOCAL session_replication_role = replica; {wipe}")
+            await wipe(sql)
             dry = await legacy.load(database_url, dry_run=True)
             report = await legacy.load(database_url)
             assert report == dry
@@ -169,6 +191,56 @@ def test_no_session_goes_against_its_evidence_and_every_row_is_counted(database_
         "MEMBER_CONTESTED",
         "ORPHAN_WORKER",
     }
+
+
+def test_no_session_goes_against_its_mapping_and_a_refresh_gives_what_a_first_import_does(database_url):
+    seen = Counter()
+
+    async def check(legacy, random):
+        sql = await connections.connect(database_url)
+        try:
+            await wipe(sql)
+            await legacy.load(database_url)
+            mapped = add_mappings(legacy, random)
+            dry = await legacy.load(database_url, refresh=True, dry_run=True)
+            refreshed = await legacy.load(database_url, refresh=True)
+            assert refreshed == dry
+            after_refresh = await history(sql)
+
+            await wipe(sql)
+            report = await legacy.load(database_url)
+            await check_counts(legacy, sql, report)
+            behind = sum(count for (table, _), count in report.left_behind.items() if table == MAPPINGS)
+            assert report.imported[MAPPINGS] + behind == sum(map(len, mapped.values()))
+            here = [row["session_id"] for row in await sql.fetch(ANSWERS) if row["session_id"] in mapped]
+            for session_id, (run_id, step) in (await owners(sql, here)).items():
+                assert run_id is None or {run_id} == set(mapped[session_id])
+                seen[step] += 1
+            # An orphan that has arrived is not brought up to date, and a Conversation may be held back.
+            if not {"ROLE_CONFLICT", "SOURCE_CHANGED"} & refreshed.open_anomalies.keys():
+                assert without_orphans(after_refresh) == without_orphans(await history(sql))
+                seen["refreshed"] += refreshed.refreshed
+        finally:
+            await sql.close()
+
+    def without_orphans(found):
+        sessions = [row for row in found["agent_org_sessions"] if '"conversation_id": null' not in row]
+        # What counts as unchanged keeps the fingerprint that it had.
+        conversations = [json.loads(row) | {"source_hash": None} for row in found["agent_org_conversations"]]
+        return found | {
+            "agent_org_sessions": sessions,
+            "agent_org_conversations": sorted(map(str, conversations)),
+        }
+
+    @settings(max_examples=50)
+    @given(st.randoms(use_true_random=True))
+    def holds(random):
+        with tempfile.TemporaryDirectory() as folder, closing(File(Path(folder, "sessions.db"))) as legacy:
+            write(legacy, random)
+            asyncio.run(check(legacy, random))
+
+    holds()
+    assert min(seen["refreshed"], seen["EXACT_MAPPING"], seen["AMBIGUOUS"]) >= 10, seen
 
 
 async def test_chains_and_loops_of_ten_thousand_arrive_whole(legacy, sql, database_url):
