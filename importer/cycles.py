@@ -14,6 +14,8 @@ def find(blockers: Mapping[str, list[str]]) -> list[str]:
     for task_id, its_blockers in blockers.items():
         for blocker in its_blockers:
             blocked[blocker].append(task_id)
+    if not blocked:
+        return []
     seen: set[str] = set()
     finished = [task_id for start in blockers for task_id in _search(blockers, start, seen)]
     seen.clear()

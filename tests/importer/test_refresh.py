@@ -141,13 +141,11 @@ async def test_a_refresh_brings_back_nothing_that_was_deleted(changed, local, da
     assert [await local.run(run_id, "runId") for run_id in ("theirs", "more")] == [None, None]
 
 
-async def test_a_write_that_gets_the_lock_first_prevents_the_refresh(changed, api, sql, database_url):
-    write = api.do("updateConversation", conversationId="c", title="Ours")
+@pytest.mark.parametrize("name", ["updateConversation", "resumeRun"])
+async def test_a_write_that_gets_the_lock_first_prevents_the_refresh(changed, api, sql, database_url, name):
+    write = api.do(name, **WRITES[name])
     _, report = await lineups.race(database_url, sql, write, changed.load(database_url, refresh=True))
-    assert (report.refreshed, await api.conversation("c", "title runCount")) == (
-        0,
-        {"title": "Ours", "runCount": 1},
-    )
+    assert (report.refreshed, await api.conversation("c", "runCount")) == (0, {"runCount": 1})
 
 
 async def test_a_write_that_waits_for_the_refresh_applies_to_what_it_brought(changed, api, sql, database_url):
@@ -258,6 +256,20 @@ async def test_no_session_is_taken_from_a_conversation_that_stays(
     assert (report.refreshed, report.open_anomalies["SOURCE_CHANGED"]) == (0, 2)
     assert {anomaly.kind for anomaly in report.listed} == {"SOURCE_CHANGED", "ROLE_CONFLICT"}
     assert await history(sql) == before
+
+
+async def test_a_conversation_that_stays_holds_back_the_whole_chain_that_needs_its_sessions(
+    legacy, local, database_url
+):
+    for n in range(4):
+        legacy.team(f"c{n}", f"r{n}", **{f"w{n}": "writer"})
+    await legacy.load(database_url)
+    await local.do("updateConversation", conversationId="c0", title="Ours")
+    for n in range(3):
+        legacy.mapping(f"r{n + 1}", "editor", f"w{n}")
+    for dry_run in (True, False):
+        report = await legacy.load(database_url, refresh=True, dry_run=dry_run)
+        assert (report.refreshed, report.open_anomalies) == (0, {"SOURCE_CHANGED": 4, "ROLE_CONFLICT": 3})
 
 
 async def test_an_orphan_that_is_assigned_during_the_refresh_stays_assigned(
