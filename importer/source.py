@@ -4,6 +4,7 @@ import re
 import shutil
 import sqlite3
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -20,6 +21,10 @@ _LATER_RUNS = re.compile(
     r"agent_org_(runtime|execution)_runs|org_history_raw_[0-9]+_agent_org_([a-z]+_)?runs"
 )
 _CACHE_KIB = 8 * 1024
+# What a reader that must not write the `-shm` is told if it comes in the middle of a commit or a checkpoint.
+_BAD_MOMENTS = ("SQLITE_READONLY_RECOVERY", "SQLITE_READONLY_CANTINIT")
+_ATTEMPTS = 100
+_PAUSE_SECONDS = 0.02
 
 
 class _Copy(NamedTuple):
@@ -58,7 +63,7 @@ def snapshot(named: Path) -> Iterator[tuple[sqlite3.Connection, dict[str, int]]]
                 f"PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -{_CACHE_KIB}"
             )
             with _address(file) as address:
-                scratch.execute("ATTACH ? AS legacy", (address,))
+                _start_reading(scratch, "ATTACH ? AS legacy", address)
                 scratch.execute("BEGIN")
                 totals = _copy_all(scratch, file)
                 scratch.execute("COMMIT")
@@ -93,12 +98,24 @@ def _address(file: Path) -> Iterator[str]:
             raise Refusal(Code.UNAVAILABLE, f"{file} changed while it was being read. Import it again.")
 
 
+def _start_reading(scratch: sqlite3.Connection, query: str, *parameters: str) -> sqlite3.Cursor:
+    """Run a statement that takes a snapshot of the file, which the app may be writing to."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return scratch.execute(query, parameters)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname not in _BAD_MOMENTS:
+                raise
+        time.sleep(_PAUSE_SECONDS)
+    return scratch.execute(query, parameters)
+
+
 def _state(*paths: Path) -> list[tuple[int, int]]:
     return [(path.stat().st_mtime_ns, path.stat().st_size) for path in paths if path.exists()]
 
 
 def _copy_all(scratch: sqlite3.Connection, file: Path) -> dict[str, int]:
-    listed = scratch.execute("SELECT lower(name) FROM legacy.sqlite_master WHERE type = 'table'")
+    listed = _start_reading(scratch, "SELECT lower(name) FROM legacy.sqlite_master WHERE type = 'table'")
     present = {name for (name,) in listed}
     if not present:
         raise unfit(file, f"has no tables, as when it is copied without its -wal. {write_ahead.COPY_AGAIN}")

@@ -179,7 +179,7 @@ def test_a_wal_may_end_in_part_of_a_frame_from_before_it_started_again(app, copy
     assert runs_in(file) == 4
 
 
-def test_a_file_that_the_app_keeps_writing_is_never_taken_for_an_incomplete_copy(app):
+def test_a_file_that_the_app_keeps_writing_is_read_at_any_moment(app):
     app.close()
     with subprocess.Popen([sys.executable, "-c", APP, app.path], stdout=subprocess.PIPE) as process:
         try:
