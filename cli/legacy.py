@@ -24,8 +24,11 @@ OPEN_ANOMALIES = 3
     is_flag=True,
     help="Replace each Conversation that has changed in FILE, unless it has been written to here.",
 )
+@click.option("--tenant", metavar="TENANT", help="The tenant of the Conversations that this creates.")
 @json_option
-def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], refresh: bool, as_json: bool) -> None:
+def import_(
+    file: Path, dry_run: bool, keep_live: tuple[str, ...], refresh: bool, tenant: str | None, as_json: bool
+) -> None:
     """Import the history in an ORG2 sessions.db.
 
     FILE may also be the folder .orgii. It is only read, and may be open in the app.
@@ -34,17 +37,26 @@ def import_(file: Path, dry_run: bool, keep_live: tuple[str, ...], refresh: bool
     """
     import asyncio
 
+    from ..db import values
     from ..importer import importer
     from . import legacy_reports
     from .environment import database_url, existing_url
 
+    if tenant is not None:
+        values.identifier(tenant, "--tenant")
     with (
         legacy_reports.progress_bar() as progress,
         importer.read(Path(os.path.expanduser(file)), keep_live, refresh) as job,
         existing_url() if dry_run else database_url() as url,
     ):
-        report = asyncio.run(job.run(url, dry_run, progress))
+        report = asyncio.run(job.run(url, dry_run, progress, tenant))
     (legacy_reports.print_json if as_json else legacy_reports.print_tables)(report)
+    if report.of_other_tenants:
+        click.echo(
+            f"{report.of_other_tenants:,} of the file's Conversations were here before and are not this tenant's. "
+            "updateConversation gives a tenant to one that has none.",
+            err=True,
+        )
     if dry_run:
         click.echo("This was a dry run: no row was imported, and no anomaly was stored.", err=True)
     if report.open_anomalies:

@@ -72,7 +72,11 @@ class Import:
         self._choices = choices
 
     async def run(
-        self, url: str | None, dry_run: bool = False, progress: Progress = lambda *_: None
+        self,
+        url: str | None,
+        dry_run: bool = False,
+        progress: Progress = lambda *_: None,
+        tenant: str | None = None,
     ) -> Report:
         """Without a URL this is a dry run for a database that is yet to be made."""
         report, outside = Report(), dict(self._totals)
@@ -80,10 +84,11 @@ class Import:
         connection = None if url is None else await connections.connect(url, statement_cache_size=0)
         try:
             is_blank = connection is None or (dry_run and not await has_tables(connection))
-            store = Store(None if is_blank else connection, dry_run)
+            store = Store(None if is_blank else connection, dry_run, tenant)
             linked = await self._linked_sessions(store) if self._choices.refresh else set()
             for batch in _batches(self._units, linked):
                 await self._load(store, batch, report)
+                report.of_other_tenants += await store.count_of_other_tenants(batch)
                 for table in (table for unit in batch for row in unit.all_rows() for table in row.tables):
                     outside[table] -= 1
                 done += sum(len(unit.sessions) for unit in batch)

@@ -69,6 +69,8 @@ class Report(Tally):
     # The open anomalies about this file by kind, whether this import found them or an earlier one.
     open_anomalies: Counter[str] = field(default_factory=Counter)
     listed: list[Finding] = field(default_factory=list)
+    # With a tenant given: the file's Conversations that were here before, and have another or none.
+    of_other_tenants: int = 0
 
     def note(self, anomalies: Iterable[Finding]) -> None:
         """The first of each kind is listed in any case, so that a flood of one kind hides no other."""

@@ -99,6 +99,13 @@ def _imported_conversations(conversation_ids: list[str]) -> Query:
     ).where(among(key, conversation_ids), _conversation.source_hash.is_not(None))
 
 
+@statement()
+def _of_other_tenants(conversation_ids: list[str], tenant: str) -> Query:
+    conversation = tables.conversations.c
+    named = select(conversation.conversation_id).where(among(conversation.conversation_id, conversation_ids))
+    return named.where(conversation.tenant.is_distinct_from(tenant))
+
+
 def _valid(ids: Iterable[Cell]) -> list[str]:
     return list(filter(cells.is_id, ids))
 
@@ -124,10 +131,13 @@ async def has_tables(connection: asyncpg.Connection) -> bool:
 
 
 class Store:
-    def __init__(self, connection: asyncpg.Connection | None, dry_run: bool) -> None:
+    def __init__(
+        self, connection: asyncpg.Connection | None, dry_run: bool, tenant: str | None = None
+    ) -> None:
         """A dry run needs no connection to a database that has no tables yet, and so holds nothing."""
         self._connection = connection
         self._dry_run = dry_run
+        self._tenant = tenant
         self._written: set[str] = set()
 
     @asynccontextmanager
@@ -166,6 +176,11 @@ class Store:
             await self._find_holders(_session_holders, chain.from_iterable(map(Unit.session_ids, units))),
         )
 
+    async def count_of_other_tenants(self, units: list[Unit]) -> int:
+        """How many of these Conversations are here already, and not as the tenant's."""
+        found = await self._fetch(_of_other_tenants(_roots(units), self._tenant)) if self._tenant else []
+        return len(found)
+
     async def lock(self, conversation_ids: Iterable[str]) -> None:
         await self._change(replacing.lock, list(conversation_ids))
 
@@ -185,11 +200,14 @@ class Store:
             if table is tables.conversations:
                 writers = [draft for draft in writers if not draft.replaces]
             if writers:
-                await self._connection.copy_records_to_table(
-                    table.name,
-                    columns=writers[0].columns[table],
-                    records=chain.from_iterable(draft.values[table] for draft in writers),
+                columns, records = (
+                    writers[0].columns[table],
+                    chain.from_iterable(draft.values[table] for draft in writers),
                 )
+                # A trigger gives each Run its Conversation's tenant, but by writing the row a second time.
+                if self._tenant is not None and table in (tables.conversations, tables.runs):
+                    columns, records = [*columns, "tenant"], ((*record, self._tenant) for record in records)
+                await self._connection.copy_records_to_table(table.name, columns=columns, records=records)
                 self._written.add(table.name)
 
     async def record_anomalies(self, units: list[Unit], drafts: list[Draft]) -> list[Finding]:

@@ -95,7 +95,7 @@ class Feed:
         if subscriber.last_event_at not in (None, stored_at):
             raise history_changed()
         subscriber.last_event_at = stored_at
-        return page if stored_at is None else page[1:]
+        return page[:PAGE_SIZE] if stored_at is None else page[1:]
 
     async def _read(self, lookup: Lookup[..., Any], key: object) -> Any:
         return (await patiently(lambda: self._load(lookup, [key])))[0]

@@ -52,7 +52,7 @@ def test_an_unreachable_database_is_one_line_without_the_password(unreachable, c
         ("--verbose", "No such option"),
         ("serve --port 70000", "'--port'"),
         ("token create ci", "Missing option '--role'"),
-        ("token create ci --role boss", "--role must be one of reader, user, coordinator, admin."),
+        ("token create ci --role boss", "--role must be one of reader, user, worker, coordinator, admin."),
         ("restore /missing/backup", "There is no file /missing/backup."),
         ("backup /missing/backup", "The folder /missing does not exist or is not writable."),
     ],

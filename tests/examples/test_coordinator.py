@@ -219,18 +219,19 @@ async def test_a_retried_resume_does_not_undo_a_stop_that_came_in_between(coordi
     assert await api.run("c-run-1", "status pausedBy") == {"status": "PAUSED", "pausedBy": "USER"}
 
 
-async def test_a_stop_during_the_coordinators_turn_keeps_its_mail_for_later(coordinator, api, user):
+async def test_a_stop_during_the_coordinators_turn_does_not_lose_its_decision(coordinator, api, user):
+    stops = []
+
     async def stop_before_the_decision(exchange):
-        if exchange.name == "claimWakes" and not coordinator.codes():
+        if exchange.name == "claimWakes" and not stops:
             wakes = exchange.answer["data"]["claimWakes"]["wakes"]
             if [wake["memberId"] for wake in wakes] == ["coordinator"]:
-                await user.do("pauseRun", runId="c-run-1")
+                stops.append(await user.do("pauseRun", runId="c-run-1"))
         elif exchange.name == "state" and exchange.answer["data"]["run"]["status"] == "PAUSED":
             await user.do("resumeRun", runId="c-run-1")
 
     assert await coordinator.run(stop_before_the_decision) == (0, BOTH_COMPLETED)
-    assert coordinator.codes() == [("decideApproval", "RUN_NOT_RUNNING")]
-    assert await interrupted_turns(api) == ["CANCELLED"]
+    assert (stops, coordinator.codes(), await interrupted_turns(api)) == ([{"changed": True}], [], [])
     await assert_everything_was_done_once(api)
 
 

@@ -176,7 +176,7 @@ async def test_follow_gives_up_when_its_token_is_revoked(ui, server, api, launch
 
     await tokens.revoke(server.database, reader.name)
 
-    assert await ended(follow) == (1, "", "The token has been revoked.\n")
+    assert await ended(follow) == (1, "", "The token has expired or been revoked.\n")
 
 
 async def test_follow_names_an_unknown_conversation(ui, api, launch):

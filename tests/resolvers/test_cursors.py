@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from runroster.db import times
 from runroster.db.errors import Refusal
 from runroster.db.ownership import runs, sessions
+from runroster.db.work import approvals
 from runroster.resolvers import cursors, global_ids
 from support.clients import Refused
 
@@ -17,7 +18,13 @@ any_text = st.text(st.characters(exclude_categories=[]))
 positions = st.one_of(
     st.tuples(st.just(runs.OF_CONVERSATION), st.tuples(st.integers(0, 2**31 - 1))),
     st.tuples(st.just(sessions.OF_RUN), st.tuples(st.integers(0, 2**63 - 1))),
-    st.tuples(st.just(runs.ALL), st.tuples(st.integers(times.RANGE[0], times.RANGE[-1]), ids)),
+    st.tuples(
+        st.just(runs.BY_ORDER["CREATED"]), st.tuples(st.integers(times.RANGE[0], times.RANGE[-1]), ids)
+    ),
+    st.tuples(
+        st.just(approvals.PENDING),
+        st.tuples(st.integers(times.RANGE[0], times.RANGE[-1]), st.integers(0, 2**63 - 1)),
+    ),
 )
 
 

@@ -4,9 +4,10 @@ from contextlib import aclosing
 import pytest
 
 from runroster.db.access import tokens
+from runroster.db.ownership import changes
 from runroster.resolvers import feed
 from runroster.resolvers.loaders import Loaders
-from runroster.server.websocket.transport import Transport
+from runroster.server.websocket.transport import Socket
 from support import databases, servers, sockets, teams
 from support.clients import mutation
 from support.teams import task
@@ -173,7 +174,7 @@ async def test_slow_subscriber_holds_no_connection_and_is_sent_no_more_than_it_r
     monkeypatch, database_url, sql
 ):
     sends = {"begun": 0, "done": 0}
-    send = Transport._send
+    send = Socket._send
 
     async def counted(transport, message):
         sends["begun"] += 1
@@ -183,7 +184,7 @@ async def test_slow_subscriber_holds_no_connection_and_is_sent_no_more_than_it_r
     async def stuck():
         return sends["begun"] > sends["done"]
 
-    monkeypatch.setattr(Transport, "_send", counted)
+    monkeypatch.setattr(Socket, "_send", counted)
     async with servers.running(database_url, pool_size=1) as server:
         api = await server.client("admin")
         team = await teams.create(api, sql, goal="x" * 200_000)
@@ -199,6 +200,11 @@ async def test_slow_subscriber_holds_no_connection_and_is_sent_no_more_than_it_r
             assert await sequences(events, 210) == list(range(start + 1, start + 211))
 
 
+async def follow(source, server):
+    (latest,) = await server.database.fetch(changes.LATEST("c"))
+    return source.follow("c", latest, 0)
+
+
 async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
     loaders, pages = Loaders(server.database), []
 
@@ -209,12 +215,12 @@ async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
 
     await team.plan(*(task(f"t{number}") for number in range(250)))
     source = feed.Feed(server.database, load)
-    async with aclosing(source.follow("c", 0)) as events:
+    async with aclosing(await follow(source, server)) as events:
         assert [(await anext(events))["sequence"] for _ in range(100)] == list(range(1, 101))
         await team.send("m")
-        assert pages == [100]
+        assert pages == [101]
         assert (await anext(events))["sequence"] == 101
-        assert pages == [100, 100]
+        assert pages == [101, 101]
     await source.close()
 
 
@@ -228,7 +234,7 @@ async def test_polling_goes_on_after_an_unexpected_error(monkeypatch, server, te
         raise ZeroDivisionError
 
     monkeypatch.setattr(source, "_check", failing)
-    async with aclosing(source.follow("c", 0)) as events, asyncio.timeout(20):
+    async with aclosing(await follow(source, server)) as events, asyncio.timeout(20):
         await anext(events)
         assert [await polls.get(), await polls.get()] == [["c"], ["c"]]
     await source.close()

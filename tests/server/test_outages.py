@@ -3,6 +3,7 @@ import json
 from urllib.parse import urlsplit
 
 from runroster.db.cleanup import purge
+from runroster.db.control import recovery
 from runroster.db.engine import database, pools
 from runroster.server import access, watchdog
 from support import clients, databases, servers, sockets
@@ -60,7 +61,7 @@ async def test_a_full_pool_is_unavailable_and_recovers(database_url, locked, mon
     async with servers.running(database_url, pool_size=2) as server:
         api = await server.client("admin")
         await api.do("createConversation", conversationId="c")
-        async with locked() as waiters:
+        async with locked("agent_org_events") as waiters:
             first = asyncio.create_task(api.do("updateConversation", conversationId="c", title="first"))
             await waiters(1)
             with monkeypatch.context() as patch:
@@ -122,6 +123,7 @@ async def test_the_watchdog_fails_a_lapsed_lease_while_a_purge_is_stuck(database
 
 async def test_the_watchdog_outlives_an_outage(database_url, outage, metric, monkeypatch):
     monkeypatch.setattr(watchdog, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(recovery, "GRACE_SECONDS", 1)
     async with servers.running(database_url) as server:
         has_failed = await leased_turn(await server.client("admin"))
 

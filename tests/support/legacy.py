@@ -208,5 +208,7 @@ async def history(sql):
     """The imported rows and the retired ids, less what depends on when and how often they were written."""
     names = {table.name for table in store.TABLES} - {"agent_org_events"} | {"agent_org_retired_ids"}
     query = "SELECT (to_jsonb(t) - $1::text[])::text FROM {} t ORDER BY 1"
-    varying = ["position", "last_event_sequence"]
+    varying = ["position", "last_event_sequence", "last_activity_at", "idle_check_at"]
+    # These mean nothing without a live Run.
+    varying += ["live_activity_at", "live_subagents"]
     return {name: [row[0] for row in await sql.fetch(query.format(name), varying)] for name in names}

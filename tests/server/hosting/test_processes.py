@@ -117,6 +117,7 @@ async def test_sigterm_finishes_requests_in_flight_and_sends_subscribers_elsewhe
     ) as server:
         api = clients.Client(http, server.url, server.token)
         await api.do("createConversation", conversationId="c")
+        await api.do("createConversation", conversationId="d")
 
         async def is_not_ready():
             return (await http.get(server.url.replace("graphql", "readyz"))).status_code == 503
@@ -128,7 +129,7 @@ async def test_sigterm_finishes_requests_in_flight_and_sends_subscribers_elsewhe
             await (await following.subscribe(FEED)).next()
             async with locked() as waiters:
                 over_http = asyncio.create_task(api.do("createRun", conversationId="c", runId="r"))
-                update = {"input": {"conversationId": "c", "title": "new"}}
+                update = {"input": {"conversationId": "d", "title": "new"}}
                 over_socket = await writing.subscribe(clients.mutation("updateConversation"), update)
                 await waiters(2)
                 server.process.send_signal(signal.SIGTERM)

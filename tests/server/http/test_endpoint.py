@@ -275,9 +275,10 @@ async def test_requests_past_the_number_in_flight_are_unavailable(database_url, 
 
 
 async def test_requests_with_one_token_share_its_lookup(api, monkeypatch):
-    lookups, identify = [], tokens.identify
-    monkeypatch.setattr(tokens, "identify", lambda *arguments: lookups.append(1) or identify(*arguments))
+    lookups, fetch = [], tokens.holder.fetch
+    monkeypatch.setattr(tokens.holder, "fetch", lambda *arguments: lookups.append(1) or fetch(*arguments))
     monkeypatch.setattr("runroster.server.access.FRESH_SECONDS", 600)
+    await api.query("{ __typename }")
     await asyncio.gather(*(api.query("{ __typename }") for _ in range(20)))
     assert lookups == [1]
 
