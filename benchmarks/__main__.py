@@ -8,7 +8,7 @@ import click
 
 from runroster.postgres import cluster
 
-from . import feed, figures, history, memory, pgbouncer, reads, writes
+from . import feed, figures, history, memory, pgbouncer, reads, upgrade, writes
 from .stand import Stand
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "writes": writes.measure,
     "feed": feed.measure,
     "memory": memory.measure,
+    "upgrade": upgrade.measure,
 }
 
 

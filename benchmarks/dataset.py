@@ -66,6 +66,11 @@ SELECT run_id, CASE w WHEN 0 THEN conversation_id ELSE worker_id END, conversati
     CASE w WHEN 0 THEN 'COORDINATOR' ELSE 'WORKER' END, CASE w WHEN 0 THEN 'coordinator' ELSE 'member-' || w END
 FROM planned WHERE r > 0;
 """
+_DERIVE = """
+SET LOCAL session_replication_role = DEFAULT;
+SET LOCAL enable_seqscan = off;
+SET LOCAL jit = off;
+SELECT agent_org_derive(ARRAY(SELECT DISTINCT conversation_id FROM planned))"""
 
 
 async def add(
@@ -76,6 +81,9 @@ async def add(
         await connection.execute(
             _SCRIPT.format(first=first, last=first + count - 1, runs=runs, workers=workers)
         )
+        # No trigger has run. The tables of the last release, which the upgrade starts from, need none of this.
+        if await connection.fetchval("SELECT to_regproc('agent_org_derive')"):
+            await connection.execute(_DERIVE)
 
 
 async def fill(connection: asyncpg.Connection, runs: int) -> None:

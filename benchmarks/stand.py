@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,17 +112,25 @@ class Stand:
             self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 
     @contextmanager
-    def runroster(self, url: str) -> Iterator[Server]:
+    def empty_database(self) -> Iterator[str]:
+        name = f"empty_{uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        try:
+            yield self._url(name)
+        finally:
+            self._execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def command(self, url: str, *arguments: str, program: Sequence[Any] = (RUNROSTER,)) -> str:
+        environment = os.environ | {"RUNROSTER_DATABASE_URL": url}
+        return subprocess.check_output([*program, *arguments], env=environment, text=True).strip()
+
+    @contextmanager
+    def runroster(self, url: str, program: Sequence[Any] = (RUNROSTER,)) -> Iterator[Server]:
         """`runroster serve` as users get it."""
-        environment = {"RUNROSTER_DATABASE_URL": url}
-        create = [RUNROSTER, "token", "create", uuid4().hex, "--role", "admin"]
-        token = subprocess.check_output(
-            create, env=os.environ | environment, text=True, stderr=subprocess.DEVNULL
-        )
+        token = self.command(url, "token", "create", uuid4().hex, "--role", "admin", program=program)
         port = _free_port()
-        with _serving(
-            "Runroster", [RUNROSTER, "serve", "--port", port], environment, port, token.strip()
-        ) as server:
+        command = [*program, "serve", "--port", port]
+        with _serving("Runroster", command, {"RUNROSTER_DATABASE_URL": url}, port, token) as server:
             yield server
 
     @contextmanager

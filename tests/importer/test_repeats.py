@@ -32,7 +32,8 @@ async def state(url):
     """Every row, without the positions and the time that depend on when it was written."""
     sql = await connections.connect(url, statement_cache_size=0)
     try:
-        query = "SELECT md5((to_jsonb(t) - '{{position,last_activity_at,idle_check_at}}'::text[] - $1::text)::text) FROM {} t ORDER BY 1"
+        lasting = "to_jsonb(t) - '{{position,last_activity_at,idle_check_at}}'::text[] - $1::text"
+        query = f"SELECT md5(({lasting})::text) FROM {{}} t ORDER BY 1"
         return {
             name: await sql.fetch(query.format(name), "created_at" if name == "agent_org_events" else "")
             for name in tables.schema.tables
