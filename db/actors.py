@@ -29,6 +29,8 @@ class Actor(NamedTuple):
     # The token that made this one with `createToken`.
     maker_id: str | None = None
     expires_at: Time | None = None
+    # The Run of a Turn token's Turn.
+    run_id: str | None = None
 
     def sees(self, conversation_id: str | None, tenant: str | None) -> bool:
         return self.scope is None or self.scope.covers(conversation_id, tenant)

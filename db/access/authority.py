@@ -88,8 +88,9 @@ async def require_root(write: Write, run_id: str) -> None:
 
 async def require_may_hold(write: Write, turn: TurnRow, role: SessionRole | None) -> None:
     """For renewing and finishing a Turn, whose Session has that role."""
-    actor, key = write.actor, {"session_id": turn["session_id"], "turn_id": turn["turn_id"]}
+    actor, key = write.actor, TurnKey(session_id=turn["session_id"], turn_id=turn["turn_id"])
     write.authorised = True
+    _require_no_namesake(actor, key, turn["run_id"])
     is_own = actor.turn == key or (
         actor.turn is None and (actor.role != Role.WORKER or role == SessionRole.WORKER)
     )
@@ -127,7 +128,15 @@ async def _named(write: Write, key: TurnKey, field: str) -> Author:
     found = await write.find(author(key["session_id"], key["turn_id"]))
     if found is None:
         raise not_found("Turn", key["turn_id"], field)
+    _require_no_namesake(write.actor, key, found["run_id"])
     return found
+
+
+def _require_no_namesake(actor: Actor, key: TurnKey, run_id: str) -> None:
+    """A deleted Run's Turn gives up its id at once, while servers remember its token for a moment longer."""
+    if actor.turn == key and actor.run_id != run_id:
+        message = f"This token's Turn was deleted with Run {actor.run_id!r}. Stop working on it."
+        raise Refusal(Code.TURN_ENDED, message, turnId=key["turn_id"])
 
 
 async def _require_tokens_turn(write: Write, run_id: str) -> None:

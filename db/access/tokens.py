@@ -74,6 +74,7 @@ class Holder(Issued):
     role: Role
     tenant: str | None
     conversation_id: str | None
+    run_id: str | None
     session_id: str | None
     turn_id: str | None
     maker_id: str | None
@@ -194,6 +195,7 @@ def actor_of(row: Holder) -> Actor:
         row["token_id"],
         row["maker_id"],
         row["expires_at"],
+        row["run_id"],
     )
 
 

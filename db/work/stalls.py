@@ -1,7 +1,7 @@
 """Saying why nothing happens: a member's wake state, and a Run's stalls. Both are computed when they are read."""
 
 from sqlalchemy import Text, and_, case, cast, func, null, or_, select, true
-from sqlalchemy.dialects.postgresql import ARRAY, array
+from sqlalchemy.dialects.postgresql import array
 
 from .. import tables, times
 from ..engine.lookups import lookup
@@ -78,7 +78,7 @@ _WHEN = {
 }
 _each = array([case((condition, stall)) for stall, condition in _WHEN.items()])
 # Of the Run in the enclosing query.
-OF_RUN = case((_run.completed_at.is_(None), func.array_remove(_each, null())), else_=cast("{}", ARRAY(Text)))
+OF_RUN = case((_run.completed_at.is_(None), func.array_remove(_each, null())), else_=array([], type_=Text))
 
 
 @lookup(Row)

@@ -55,10 +55,17 @@ class Client:
 
     async def refusal(self, name, /, **input):
         """The extensions of the error that a mutation must give."""
-        answer = await self.send(mutation(name), {"input": input})
+        answer = await self.send(mutation(name, "__typename"), {"input": input})
         assert answer.get("data") == {name: None}, answer
         (error,) = answer["errors"]
         return error["extensions"]
+
+    async def with_token(self, role, **scope):
+        """A client with a token that this one makes, which knows its `token_id`."""
+        made = await self.do("createToken", "tokenId secret", role=role, **scope)
+        client = Client(self.http, self.url, made["secret"], scope.get("name", self.name))
+        client.token_id = made["tokenId"]
+        return client
 
     async def _one(self, field, identifier, selection):
         query = f"query($id: String!) {{ {field}({field}Id: $id) {{ {selection} }} }}"

@@ -69,6 +69,10 @@ class Socket:
                         self._unread[message.get("id")].append(message)
         return unread.popleft()
 
+    def unread(self, operation):
+        """What arrived for it while other operations were being read."""
+        return list(self._unread[operation.id])
+
     async def subscribe(self, query, variables=None):
         operation = Operation(self, str(next(self._ids)))
         payload = {"query": query, "variables": variables}
