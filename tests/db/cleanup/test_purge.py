@@ -115,3 +115,15 @@ async def test_a_server_purges_by_itself(api, sql):
     await api.do("deleteConversation", conversationId="c", cancelLiveRun=True)
     await databases.until(lambda: sql.fetchval("SELECT count(*) = 0 FROM agent_org_sessions"))
     assert [name for name, rows in (await without_retired_ids(sql)).items() if rows] == []
+
+
+async def test_everything_works_under_a_publication_of_all_tables(local, sql):
+    await sql.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    await histories.conversation(local)
+    await histories.busy_run(local, "r1")
+    await local.do("deleteConversation", conversationId="c", cancelLiveRun=True)
+    assert await purge_in_steps(local, sql)
+    assert await sql.fetchval("SELECT count(*) FROM agent_org_sessions") == 0
+    without_identity = """SELECT relname FROM pg_class WHERE relkind = 'r' AND relname LIKE 'agent_org%'
+        AND relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)"""
+    assert await sql.fetch(without_identity) == []

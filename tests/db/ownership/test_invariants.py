@@ -5,6 +5,7 @@ import asyncio
 import asyncpg
 import pytest
 
+from runroster.db import tables
 from runroster.db.engine import connections
 from support import databases, histories
 
@@ -143,3 +144,10 @@ async def test_two_raw_transactions_cannot_give_a_root_turns_of_two_runs(sql, da
     finally:
         await rival.close()
     assert await sql.fetchval("SELECT array_agg(turn_id) FROM agent_org_turns") == ["a"]
+
+
+async def test_no_table_of_the_record_can_be_truncated(sql):
+    others = {tables.tokens.name, tables.anomalies.name, tables.tombstones.name}
+    for name in tables.schema.tables.keys() - others:
+        with pytest.raises(asyncpg.IntegrityConstraintViolationError, match="table_is_never_truncated"):
+            await sql.execute(f"TRUNCATE {name} CASCADE")
