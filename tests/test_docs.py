@@ -15,6 +15,7 @@ import graphql
 import pytest
 from markdown_it import MarkdownIt
 
+from runroster.db.enums import EventKind, NoticeKind
 from runroster.db.errors import Code
 from runroster.schema.root import schema
 from support import sockets
@@ -109,8 +110,12 @@ def test_relative_links_lead_to_a_file_and_a_heading(page):
     assert broken == []
 
 
-def test_the_table_of_errors_has_every_code_and_no_other():
-    assert sorted(first_column(section("docs/api.md", "Errors"))) == sorted(Code)
+@pytest.mark.parametrize(
+    ("page", "heading", "enum"),
+    [("api", "Errors", Code), ("wakes", "Notices", NoticeKind), ("timelines", "Events", EventKind)],
+)
+def test_a_table_has_every_value_and_no_other(page, heading, enum):
+    assert sorted(first_column(section(f"docs/{page}.md", heading))) == sorted(enum)
 
 
 async def test_the_invariants_name_constraints_that_exist(sql):
