@@ -42,6 +42,10 @@ class ConversationState:
     doubtful_notices: set[tuple[str, str]] = field(init=False, default_factory=set)
     # Whether a member may have become due, which waiting claims want to hear.
     may_wake: bool = field(init=False, default=False)
+    _in_row: tuple[Any, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._in_row = _to_store(self)
 
     @classmethod
     def of(cls, locked_row: Any) -> Self:
@@ -69,8 +73,12 @@ class ConversationState:
         self.may_have_work, self.idle_check_at, self.idle, self.idle_notice_id = False, None, False, None
         return self.last_run_number
 
+    def differs_from_row(self) -> bool:
+        return _to_store(self) != self._in_row
+
     def stored(self) -> Call[None]:
-        return Call(_store, _to_store(self))
+        self._in_row = _to_store(self)
+        return Call(_store, self._in_row)
 
 
 @change

@@ -128,15 +128,15 @@ class Write:
         self.changed_conversations[state.conversation_id] = self._touched[state.conversation_id] = state
         self.changed = True
 
-    def touch(self) -> None:
-        """Have the Conversation's state stored."""
+    def _touch(self) -> None:
+        """Have the Conversation's row updated, even if its state stays the same."""
         if self._held:
             self._touched[self.conversation.conversation_id] = self.conversation
 
     def apply(self, *calls: Call[None]) -> None:
         """Calls of one `Change`, which must touch different rows."""
         if calls:
-            self.touch()
+            self._touch()
             self._pending.add(calls)
 
     async def all(self, *calls: Call[T]) -> list[T]:
@@ -169,7 +169,7 @@ class Write:
         """Send the noted changes and `call`, in one statement if that is safe."""
         sql = call.statement.compiled
         if sql.written:
-            self.touch()
+            self._touch()
         if self._would_miss_changes(sql.tables):
             await self.flush()
         *earlier, last = self.take_stages() or [{}]
@@ -189,6 +189,7 @@ class Write:
     def take_stages(self) -> list[pending.Stage]:
         if self._events:
             self._pending.add(self._events)
+        self._touched |= {key: state for key, state in self._held.items() if state.differs_from_row()}
         if self._touched:
             self._pending.add([state.stored() for state in self._touched.values()])
         stages, self._pending, self._events, self._touched = self._pending.stages, pending.Pending(), [], {}

@@ -86,7 +86,6 @@ async def check(write: Write) -> bool:
         state, judgement = write.hold(row), judgements.get(row["locked_conversation_id"])
         since = judgement["idle_since"] if judgement else None
         state.may_have_work, state.idle_check_at = bool(judgement and judgement["has_work"]), None
-        write.touch()
         if state.idle and since is None:
             await review(write)
         elif state.idle or since is None or state.live_run_id is None:
@@ -117,7 +116,6 @@ async def review(write: Write) -> None:
     ):
         return
     state.idle, state.idle_check_at = False, write.now + IDLE_TIME
-    write.touch()
     if run_id:
         notices.doubt(write, members.COORDINATOR, NoticeKind.RUN_IDLE)
         # A coordinator that never saw the notice has not been told.

@@ -289,7 +289,6 @@ async def move(write: Write, task: WholeTask, new: State) -> TaskRow:
     elif owner and owner != old_owner and not task["blockers"]:
         mail.append(_ready_notice(task_id, subject, owner))
     mailboxes.notify(write, run_id, mail)
-    write.touch()
     return moved
 
 

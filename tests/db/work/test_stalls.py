@@ -100,6 +100,16 @@ async def test_idle_notice_is_withdrawn_when_work_goes_on(team):
     assert (await team.unread(), await stalls(team)) == ([], [])
 
 
+async def test_coordinator_that_never_saw_the_idle_notice_is_told_again(team):
+    await leaves_its_task_open(team)
+    await wait(team, 6)
+    await team.send("m", to="coordinator", fromMemberId="ann")
+    assert await team.unread() == [("coordinator", "m")]
+    await team.read_all()
+    await wait(team, 6)
+    assert await team.unread() == IDLE_NOTICE
+
+
 async def test_run_that_waits_for_a_person_is_not_idle(local, sql):
     team = await teams.create(local, sql, approvalPolicy="USER")
     await team.plan(task("k"))
