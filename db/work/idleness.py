@@ -68,6 +68,11 @@ def _judge(run_id: str, notice_id: str | None) -> SelectQuery:
     return select(_run.conversation_id, _HAS_WORK.label("has_work"), idle_since).where(_run.run_id == run_id)
 
 
+@lookup(Row)
+def _active_turn(session_id: str) -> SelectQuery:
+    return active_turns.current(session_id, turns.c.turn_id)
+
+
 @statement(locks.Locked)
 def _lock_those_to_check() -> Query:
     due = select(_conversation.conversation_id).where(_conversation.idle_check_at <= func.now())
@@ -118,6 +123,8 @@ async def review(write: Write) -> None:
     state.idle, state.idle_check_at = False, write.now + IDLE_TIME
     if run_id:
         notices.doubt(write, members.COORDINATOR, NoticeKind.RUN_IDLE)
-        # A coordinator that never saw the notice has not been told.
-        if state.idle_notice_id in await notices.withdraw_doubtful(write, run_id):
+        was_unread = state.idle_notice_id in await notices.withdraw_doubtful(write, run_id)
+        # A coordinator that never saw the notice has not been told. One that polls for mail sees it and then opens a
+        # Turn, and would do so every few seconds for ever if it were told again.
+        if was_unread and not await write.maybe(_active_turn(write.conversation_id)):
             state.idle_notice_id = None

@@ -110,6 +110,15 @@ async def test_coordinator_that_never_saw_the_idle_notice_is_told_again(team):
     assert await team.unread() == IDLE_NOTICE
 
 
+async def test_coordinator_that_polls_for_mail_and_opens_its_own_turn_is_told_once(team):
+    await leaves_its_task_open(team)
+    await wait(team, 6)
+    assert await team.unread() == IDLE_NOTICE
+    await team.finish(await team.start("coordinator"))
+    await wait(team, 6)
+    assert (await team.unread(), await stalls(team)) == ([], ["IDLE"])
+
+
 async def test_run_that_waits_for_a_person_is_not_idle(local, sql):
     team = await teams.create(local, sql, approvalPolicy="USER")
     await team.plan(task("k"))
