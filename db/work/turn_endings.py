@@ -172,9 +172,15 @@ async def abort(write: Write, active: list[EndingTurn], ending: Ending) -> None:
     for member_id in await _remind(write, run, ending, by_member, emptied):
         # The wake's mail is read, so its mailbox and the count of failures are gone. The reminder's new mailbox takes
         # that count over, or a member that always acknowledges its mail and fails would be woken for ever.
-        failures[member_id] = (by_member[member_id]["attempt"] or 1) - 1
+        turn = by_member[member_id]
+        failures[member_id] = 0 if _was_resumed(run, turn) else (turn["attempt"] or 1) - 1
     wakes = [(by_member[key], key, count) for key, count in failures.items() if by_member[key]["attempt"]]
     _schedule_retries(write, run, ending, wakes)
+
+
+def _was_resumed(run: runs.Settings, turn: EndingTurn) -> bool:
+    """Whether the Run was paused and resumed during this wake, which gave its member new tries."""
+    return turn["interrupted"] and run["status"] == RunStatus.RUNNING
 
 
 async def _report_subagents(write: Write, run_id: str, failed: list[EndingTurn]) -> None:
@@ -199,9 +205,7 @@ async def _remind(
     run_id, withdrawn_from = run["run_id"], [member_id for member_id in emptied if member_id in by_member]
     if ending.status == TurnStatus.FAILED:
         return await reminders.send(write, run_id, NoticeKind.TURN_FAILED, by_member)
-    resumed = [
-        key for key, turn in by_member.items() if turn["interrupted"] and run["status"] == RunStatus.RUNNING
-    ]
+    resumed = [key for key, turn in by_member.items() if _was_resumed(run, turn)]
     reminded = await reminders.send(write, run_id, NoticeKind.RUN_RESUMED, resumed)
     return reminded + await reminders.send(write, run_id, NoticeKind.WORK_REMAINS, withdrawn_from)
 

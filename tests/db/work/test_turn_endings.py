@@ -59,6 +59,20 @@ async def test_wake_that_a_stop_interrupted_is_followed_by_another_at_once(team,
     assert (await team.unread(), await team.woken()) == ([("ann", mail)], [("ann", 1)])
 
 
+@pytest.mark.parametrize(("outcome", "attempt"), [("FAILED", 2), ("CANCELLED", 1)])
+async def test_resume_renews_the_tries_of_a_wake_that_has_read_its_mail(team, sql, outcome, attempt):
+    await team.plan(task("k", "ann"))
+    await team.fail_wakes(2)
+    await databases.pass_time(sql, 300)
+    last_try = await only_wake(team)
+    await team.read_all()
+    await team.do("pauseRun")
+    await team.do("resumeRun")
+    await team.finish(last_try, outcome)
+    await databases.pass_time(sql, 60)
+    assert await team.woken() == [("ann", attempt)]
+
+
 async def test_person_can_stop_a_team_and_then_reject_its_plan(team):
     await team.ask("a")
     await team.do("pauseRun")
