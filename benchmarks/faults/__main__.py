@@ -11,7 +11,7 @@ import uvloop
 
 from runroster.db.errors import Refusal
 
-from . import checker, processes, trials
+from . import authorship, checker, commits, processes, trials
 from .journal import Journal
 
 _EXAMPLES = 5
@@ -59,20 +59,38 @@ async def _try(operations: int, seed: int, without: tuple[str, ...]) -> dict[str
         click.echo(f"{time.monotonic() - started:6.0f} s {done:>9,} operations: {fault}", err=True)
 
     async with trials.run(operations, seed, without=without, on_fault=announce) as (sql, journal):
-        click.echo(_summary(journal, time.monotonic() - started))
+        click.echo(_summary(journal, await commits.count_shared_writes(sql), time.monotonic() - started))
         return await checker.check(sql, journal)
 
 
-def _summary(journal: Journal, seconds: float) -> str:
+def _summary(journal: Journal, shared_writes: int, seconds: float) -> str:
     operations, gone = journal.operations, checker.deleted(journal)
     refusals = Counter(each.refusal for each in operations if each.refusal)
     retried = [each for each in operations if each.doubts]
+    as_turns = [each for each in operations if each.author]
+    waiting = [each for each in operations if "waitSeconds" in each.input]
+    ends = authorship.known_ends(journal)
     figures = {
         "operations": len(operations),
         "  changed something": sum(each.changed for each in operations),
         "  were no-ops or replays": sum(bool(each.payload) and not each.changed for each in operations),
         "  were refused": refusals.total(),
         **{f"    {code}": count for code, count in refusals.most_common()},
+        "with a worker token": sum(each.role == "worker" and not each.secret for each in operations),
+        "with a Turn token": sum(bool(each.secret) for each in operations),
+        "with a tenant's token": sum(bool(each.tenant) and not each.secret for each in operations),
+        "  in another tenant's Run": sum(each.intrudes for each in operations),
+        "made as a Turn": len(as_turns),
+        "  and changed something": sum(each.changed for each in as_turns),
+        "  and were told that it had ended": sum(bool(each.ended_turn_id) for each in as_turns),
+        "  that was known to have ended": sum(
+            each.sent_at > ends.get(each.author.turn_id, each.sent_at) for each in as_turns
+        ),
+        "  of another Run": sum(each.author.run_id != each.run_id for each in as_turns),
+        "waiting claims": len(waiting),
+        "  wakes that they got": sum(len(each.wakes) for each in waiting),
+        "writes with Events in a shared transaction": shared_writes,
+        "writes sent while nothing could commit": sum(1 for _ in commits.sent_while_frozen(journal)),
         "retried after no answer or UNAVAILABLE": len(retried),
         "  creations found already applied": sum(
             each.creates and bool(each.payload) and not (each.changed or each.repeat) for each in retried

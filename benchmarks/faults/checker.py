@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import asyncpg
 import msgspec
 
-from . import invariants, mutations
+from . import authorship, commits, invariants, mutations
 from .journal import Delivery, Fact, Journal, Operation
 
 FACTS = {
@@ -17,7 +17,7 @@ FACTS = {
     "mapping": "run_id, session_id FROM agent_org_run_sessions",
     "turn": "run_id, turn_id FROM agent_org_turns",
     "turn status": "turn_id, status FROM agent_org_turns",
-    "wake": "claim_id, turn_id FROM agent_org_turns WHERE claim_id IS NOT NULL",
+    "wake": "split_part(claim_id, chr(10), -1), turn_id FROM agent_org_turns WHERE claim_id IS NOT NULL",
     "message": "message_id, text FROM agent_org_messages",
     "read": "message_id FROM agent_org_messages WHERE read_at IS NOT NULL",
     "task": "run_id, task_id FROM agent_org_tasks",
@@ -25,11 +25,11 @@ FACTS = {
     "approval": "run_id, approval_id FROM agent_org_approvals",
     "approval status": "approval_id, status FROM agent_org_approvals",
 }
-# No request of the writers' earns one of these.
-_NEVER = {"INTERNAL", "UNAUTHENTICATED", "FORBIDDEN", "LIMIT_EXCEEDED", "INVALID_CURSOR"}
+# No request of the writers' earns one of these, but that a Turn may overstep and its token may be gone.
+_NEVER = {"INTERNAL", "UNAUTHENTICATED", "FORBIDDEN", "LIMIT_EXCEEDED", "INVALID_CURSOR", "INVALID_INPUT"}
 
-Mark = tuple[str, str]
-"""A mutation's name and its subject."""
+Mark = tuple[str, str, str | None]
+"""A mutation's name, its subject, and the id of the Turn that made it."""
 
 
 @dataclass
@@ -50,6 +50,9 @@ async def check(sql: asyncpg.Connection, journal: Journal) -> dict[str, list[str
             *_undeleted(journal, stored),
         ],
         "applied twice": [*_surplus_events(journal, stored), *_surplus_changes(journal, stored)],
+        "stale writes": await authorship.stale_writes(sql, journal),
+        "out of scope": await authorship.writes_out_of_scope(sql, journal),
+        "early answers": await commits.early_answers(sql, journal),
         **await invariants.breaches(sql),
         "feeds": [*_gaps(stored), *_wrong_feeds(journal, stored)],
         "internal errors": [*_internal_errors(journal)],
@@ -65,46 +68,47 @@ def deleted(journal: Journal) -> set[str]:
 async def _read(sql: asyncpg.Connection) -> _Stored:
     facts = {(name, *row) for name, query in FACTS.items() for row in await sql.fetch(f"SELECT {query}")}
     marks, events = Counter(), defaultdict(list)
-    for conversation_id, sequence, kind, created_at, actor, details in await sql.fetch(
-        "SELECT conversation_id, sequence, kind, created_at, actor, details FROM agent_org_events ORDER BY 1, 2"
+    for conversation_id, sequence, kind, created_at, mutation, turn_id, details in await sql.fetch(
+        """SELECT conversation_id, sequence, kind, created_at, split_part(actor, '/', 1), as_turn_id, details
+        FROM agent_org_events ORDER BY 1, 2"""
     ):
         events[conversation_id].append(Delivery(sequence, kind, created_at.timestamp()))
-        if subject := mutations.subject(actor, kind, conversation_id, msgspec.json.decode(details)):
-            marks[actor, subject] += 1
+        if subject := mutations.subject(mutation, kind, conversation_id, msgspec.json.decode(details)):
+            marks[mutation, subject, turn_id] += 1
     rows = await sql.fetch("SELECT conversation_id, last_event_sequence FROM agent_org_conversations")
     return _Stored(facts, marks, events, {row[0]: row[1] for row in rows})
 
 
-def _was_applied(operation: Operation) -> bool:
-    return operation.changed or (operation.creates and operation.payload is not None)
+def _mark(operation: Operation) -> Mark:
+    return operation.mutation, operation.subject, operation.author and operation.author.turn_id
 
 
 def _lost_events(journal: Journal, stored: _Stored) -> Iterator[str]:
     gone = deleted(journal)
     # Events outlive their Run. A recovery that finds no RUNNING Run has no Event of its own.
     applied = Counter(
-        (each.mutation, each.subject)
+        _mark(each)
         for each in journal.operations
-        if _was_applied(each) and not each.repeat and each.conversation_id not in gone
+        if each.was_applied and not each.repeat and each.conversation_id not in gone
         if each.mutation in mutations.EVENTS and each.mutation != "recoverConversation"
     )
-    for (mutation, subject), missing in (applied - stored.marks).items():
-        yield f"{mutation} on {subject} lacks {missing} of its Events"
+    for (mutation, subject, turn_id), missing in (applied - stored.marks).items():
+        yield f"{mutation} on {subject} as {turn_id} lacks {missing} of its Events"
 
 
 def _promises(operation: Operation) -> Iterator[tuple[str, str | None, Fact]]:
     """The rows that an answer vouches for, each with the Conversation and Run that it goes with."""
     if operation.payload:
         yield from ((operation.conversation_id, operation.run_id, fact) for fact in operation.facts)
-        for turn in (wake["turn"] for wake in operation.payload.get("wakes", [])):
+        for turn in (wake["turn"] for wake in operation.wakes):
             fact = ("wake", operation.subject, turn["turnId"])
-            yield turn["run"]["conversation"]["conversationId"], turn["run"]["runId"], fact
+            yield turn["run"]["conversation"]["conversationId"], turn["runId"], fact
 
 
 def _standing_promises(journal: Journal, stored: _Stored) -> Iterator[tuple[Operation, Fact]]:
     gone = deleted(journal)
     # A deletion that was refused in the end may still have been applied by an attempt that was given up.
-    gone |= {subject for mutation, subject in stored.marks if mutation == "deleteRun"}
+    gone |= {subject for mutation, subject, _ in stored.marks if mutation == "deleteRun"}
     for operation in journal.operations:
         for conversation_id, run_id, fact in _promises(operation):
             if conversation_id not in gone and run_id not in gone:
@@ -125,12 +129,10 @@ def _undeleted(journal: Journal, stored: _Stored) -> Iterator[str]:
 def _surplus_events(journal: Journal, stored: _Stored) -> Iterator[str]:
     """An operation accounts for one Event at most, and for none if it was plainly refused or a no-op."""
     possible = Counter(
-        (each.mutation, each.subject)
-        for each in journal.operations
-        if (each.changed or each.doubts) and not each.repeat
+        _mark(each) for each in journal.operations if (each.changed or each.doubts) and not each.repeat
     )
-    for (mutation, subject), surplus in (stored.marks - possible).items():
-        yield f"{mutation} on {subject} has {surplus} more Events than requests"
+    for (mutation, subject, turn_id), surplus in (stored.marks - possible).items():
+        yield f"{mutation} on {subject} as {turn_id} has {surplus} more Events than requests"
 
 
 def _surplus_changes(journal: Journal, stored: _Stored) -> Iterator[str]:
@@ -166,7 +168,8 @@ def _wrong_feeds(journal: Journal, stored: _Stored) -> Iterator[str]:
 
 def _internal_errors(journal: Journal) -> Iterator[str]:
     for operation in journal.operations:
-        if operation.refusal in _NEVER:
+        earned = {"FORBIDDEN": operation.author, "UNAUTHENTICATED": operation.secret}
+        if operation.refusal in _NEVER and not earned.get(operation.refusal):
             yield f"{operation.mutation} on {operation.subject} got {operation.refusal}"
     for feed in journal.feeds:
         yield from (

@@ -6,7 +6,7 @@ Rows show only the end. The Events also show a breach that later healed, such as
 import asyncpg
 
 # Shared names, so that each rule below reads as one sentence.
-_VIEWS = """
+VIEWS = """
 WITH runs AS NOT MATERIALIZED (SELECT * FROM agent_org_runs),
 mappings AS NOT MATERIALIZED (SELECT * FROM agent_org_run_sessions),
 sessions AS NOT MATERIALIZED (SELECT * FROM agent_org_sessions),
@@ -20,7 +20,8 @@ endings AS (
 turn_spans AS (
     SELECT session_id, run_id, turn_id, min(sequence) AS opened,
         min(sequence) FILTER (WHERE status = 'RUNNING') AS started,
-        min(sequence) FILTER (WHERE status NOT IN ('QUEUED', 'RUNNING')) AS ended
+        min(sequence) FILTER (WHERE status NOT IN ('QUEUED', 'RUNNING')) AS ended,
+        min(created_at) FILTER (WHERE status NOT IN ('QUEUED', 'RUNNING')) AS ended_at
     FROM events WHERE kind = 'TURN_STATUS_CHANGED' GROUP BY 1, 2, 3
 )
 """
@@ -114,6 +115,6 @@ RULES = [
 async def breaches(sql: asyncpg.Connection) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for number, problem, query in RULES:
-        rows = await sql.fetch(_VIEWS + query)
+        rows = await sql.fetch(VIEWS + query)
         found.setdefault(f"invariant {number}", []).extend(f"{row[0]} {problem}" for row in rows)
     return found

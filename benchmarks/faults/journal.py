@@ -7,6 +7,11 @@ Fact = tuple[str, ...]
 """A row that must be there for as long as its Run is. `checker.FACTS` has the shapes."""
 
 
+class Author(NamedTuple):
+    run_id: str
+    turn_id: str
+
+
 @dataclass(slots=True)
 class Operation:
     mutation: str
@@ -21,14 +26,37 @@ class Operation:
     # A late copy of an operation that was acknowledged before.
     repeat: bool = False
 
+    # It is sent with the token of this role and tenant, unless it has a Turn token's secret.
+    role: str = "admin"
+    tenant: str | None = None
+    secret: str | None = None
+    # The Turn that makes it.
+    author: Author | None = None
+    # Its token is another tenant's.
+    intrudes: bool = False
+
+    # Of the first attempt and of the last, by the monotonic clock.
+    sent_at: float = 0
+    answered_at: float = 0
     # Attempts with no answer or UNAVAILABLE. Any of them may have been applied, even after the last answer.
     doubts: int = 0
     refusal: str | None = None
+    # The Turn that TURN_ENDED named.
+    ended_turn_id: str | None = None
     payload: dict[str, Any] | None = None
 
     @property
     def changed(self) -> bool:
-        return self.payload is not None and self.payload["changed"]
+        """A new token's payload does not say so, as it is always a change."""
+        return self.payload is not None and self.payload.get("changed", True)
+
+    @property
+    def was_applied(self) -> bool:
+        return self.changed or (self.creates and self.payload is not None)
+
+    @property
+    def wakes(self) -> list[dict[str, Any]]:
+        return (self.payload or {}).get("wakes", [])
 
 
 class Delivery(NamedTuple):
@@ -55,4 +83,6 @@ class Journal:
     operations: list[Operation] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    # From when to when the standby was frozen, by the monotonic clock.
+    freezes: list[tuple[float, float]] = field(default_factory=list)
     server_errors: list[str] = field(default_factory=list)

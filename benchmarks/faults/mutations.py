@@ -32,26 +32,44 @@ EVENTS: dict[str, tuple[str, str | None]] = {
 _SIDE_EFFECTS = {
     "requestApproval": ("status", "SUPERSEDED"),
     "decideApproval": ("status", "CANCELLED"),
-    "sendGroupMessage": ("sender", "SYSTEM"),
+    **dict.fromkeys(["sendMessage", "sendGroupMessage"], ("sender", "SYSTEM")),
 }
-NAMES = (*EVENTS, "heartbeatTurn", "claimWakes", "deleteConversation")
+NAMES = (*EVENTS, "heartbeatTurn", "claimWakes", "deleteConversation", "createToken")
+OF_ANY_TURN = {
+    *("sendMessage", "acknowledgeMessages", "createTasks", "updateTask", "requestApproval", "cancelApproval"),
+    *("mapSubagentSession", "queueTurn", "startTurn"),
+}
+OF_ROOTS_TURN = {
+    *("pauseRun", "resumeRun", "completeRun", "failRun", "cancelRun", "abandonRun"),
+    *("mapWorkerSessions", "decideApproval"),
+}
 
-_WAKES = "wakes { turn { turnId session { sessionId } run { runId conversation { conversationId } } } }"
+_SELECTIONS = {
+    "claimWakes": """changed wakes {
+        memberId agentId turn { turnId sessionId runId run { conversation { conversationId tenant } } }
+    }""",
+    "heartbeatTurn": "changed turn { leaseExpiresAt }",
+    "createToken": "secret",
+}
 
 
 def _document(name: str) -> str:
     input_type = schema._schema.mutation_type.fields[name].args["input"].type  # pyright: ignore
-    selection = f"changed {_WAKES}" if name == "claimWakes" else "changed"
+    selection = _SELECTIONS.get(name, "changed")
     return f"mutation($input: {input_type}) {{ {name}(input: $input) {{ {selection} }} }}"
 
 
 DOCUMENTS = {name: _document(name) for name in NAMES}
 
 
-def subject(actor: str, kind: str, conversation_id: str, details: dict[str, Any]) -> str | None:
+def token_name(mutation: str, role: str, tenant: str | None) -> str:
+    return f"{mutation}/{role}/{tenant or ''}"
+
+
+def subject(mutation: str, kind: str, conversation_id: str, details: dict[str, Any]) -> str | None:
     """The subject of a mutation's own Event, or None for a side effect."""
-    own_kind, detail = EVENTS.get(actor, (None, None))
-    if kind != own_kind or _SIDE_EFFECTS.get(actor, ("", "")) in details.items():
+    own_kind, detail = EVENTS.get(mutation, (None, None))
+    if kind != own_kind or _SIDE_EFFECTS.get(mutation, ("", "")) in details.items():
         return None
     if detail is None:
         return conversation_id

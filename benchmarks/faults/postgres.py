@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -69,6 +69,10 @@ class Node:
             segment = pid_file.read_text().splitlines()[6].split()[1]
             pid_file.unlink()
             subprocess.run(["ipcrm", "-m", segment], capture_output=True)
+
+    def frozen(self) -> AbstractContextManager[None]:
+        assert self._process is not None
+        return processes.frozen(self._process)
 
     async def ask(self, query: str) -> Any:
         connection = await connections.connect(self.url)

@@ -1,10 +1,10 @@
-"""Killing a process with all that it started, and waiting for a condition."""
+"""Killing or freezing a process with all that it started, and waiting for a condition."""
 
 import asyncio
 import subprocess
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import psutil
@@ -27,14 +27,36 @@ async def until(condition: Callable[[], Awaitable[T | None]], what: str) -> T:
     return result
 
 
-def kill(process: subprocess.Popen[Any] | None) -> None:
-    """SIGKILL. Each of PostgreSQL's processes leads a group of its own, so they are found by descent."""
-    if process is None or process.poll() is not None:
-        return
+def _family(process: subprocess.Popen[Any]) -> list[psutil.Process]:
+    """Each of PostgreSQL's processes leads a group of its own, so they are found by descent."""
     parent = psutil.Process(process.pid)
     # Stopped first, so that it cannot start a child after they were listed.
     parent.suspend()
-    family = [parent, *parent.children(recursive=True)]
+    return [parent, *parent.children(recursive=True)]
+
+
+@contextmanager
+def frozen(process: subprocess.Popen[Any]) -> Iterator[None]:
+    """SIGSTOP, and SIGCONT afterwards."""
+    family = _family(process)
+    try:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.suspend()
+                while member.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+                    time.sleep(0.001)
+        yield
+    finally:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.resume()
+
+
+def kill(process: subprocess.Popen[Any] | None) -> None:
+    """SIGKILL."""
+    if process is None or process.poll() is not None:
+        return
+    family = _family(process)
     for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()

@@ -2,20 +2,24 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import product
 from pathlib import Path
 from random import Random
 
 import asyncpg
 
 from runroster.db.access import tokens
+from runroster.db.actors import Scope
 from runroster.db.engine import connections
 from runroster.db.engine.database import Database
 from runroster.migrations import runner
 
 from . import mutations, processes
 from .journal import Feed, Journal
+from .picture import TENANTS, Conversation
 from .postgres import Pair
 from .replicas import Replica
 from .subscribers import Subscriber
@@ -23,11 +27,15 @@ from .workload import Workload
 from .writers import Writer
 
 WRITERS = 32
+WAITING_CLAIMERS = 8
 SUBSCRIBERS_PER_CONVERSATION = 2
 OPERATIONS_PER_ROUND_OF_FAULTS = 5000
 # So that each fault strikes a system that is at work again.
 OPERATIONS_BETWEEN_FAULTS = 100
 SLOWEST_OPERATIONS_PER_SECOND = 20
+# A freeze soon has every writer waiting, so many short ones try more writes than a long one would.
+FREEZES_PER_FAULT = 10
+FREEZE_SECONDS = 0.2
 
 # What enforces an invariant that the workload tries to break and that Python leaves to PostgreSQL.
 REMOVALS = {
@@ -87,6 +95,7 @@ class _Trial:
             "kill the primary": lambda: self.pair.crash(self.pair.primary),
             "kill the standby": lambda: self.pair.crash(self.pair.standby),
             "kill the primary and promote the standby": self.pair.fail_over,
+            "freeze the standby": self._freeze_standby,
             "drop the database's connections": self.pair.drop_connections,
             "drop the clients' connections": self._drop_clients,
         }
@@ -97,8 +106,13 @@ class _Trial:
         for statement in statements:
             await self.pair.primary.ask(statement)
         async with Database.open(self.pair.url, pool_size=1) as database:
-            for name in (*mutations.NAMES, "subscriber"):
-                self._tokens[name] = await tokens.create(database, name, "admin")
+            holders = [*product(mutations.NAMES, ("admin", "worker")), ("subscriber", "reader")]
+            for (purpose, role), tenant in product(holders, TENANTS):
+                name, scope = (
+                    mutations.token_name(purpose, role, tenant),
+                    Scope(tenant, None) if tenant else None,
+                )
+                self._tokens[name] = await tokens.create(database, name, role, scope)
         async with asyncio.TaskGroup() as group:
             for replica in self.replicas:
                 group.create_task(replica.start())
@@ -110,9 +124,10 @@ class _Trial:
     async def work(self, operations: int, with_faults: bool) -> None:
         following: list[asyncio.Task[None]] = []
 
-        def subscribe(conversation_id: str) -> None:
-            for feed in (Feed(conversation_id) for _ in range(SUBSCRIBERS_PER_CONVERSATION)):
-                subscriber = Subscriber(feed, self._random, self.replicas, self._tokens["subscriber"])
+        def subscribe(conversation: Conversation) -> None:
+            token = self._tokens[mutations.token_name("subscriber", "reader", conversation.tenant)]
+            for feed in (Feed(conversation.id) for _ in range(SUBSCRIBERS_PER_CONVERSATION)):
+                subscriber = Subscriber(feed, self._random, self.replicas, token)
                 self.journal.feeds.append(feed)
                 self._clients.append(subscriber)
                 following.append(group.create_task(subscriber.follow()))
@@ -120,9 +135,12 @@ class _Trial:
         async with asyncio.TaskGroup() as group:
             workload = Workload(self._random, subscribe)
             striking = group.create_task(self._strike(operations, with_faults))
-            writers = [Writer(self._random, self.replicas, self._tokens) for _ in range(WRITERS)]
+            plans = [workload.next] * WRITERS + [workload.next_waiting_claim] * WAITING_CLAIMERS
+            writers = {Writer(self._random, self.replicas, self._tokens): plan for plan in plans}
             self._clients += writers
-            await asyncio.gather(*(writer.work(workload, self.journal, striking.done) for writer in writers))
+            await asyncio.gather(
+                *(writer.work(plan, self.journal, striking.done) for writer, plan in writers.items())
+            )
             await self._settle()
             for task in following:
                 task.cancel()
@@ -155,6 +173,14 @@ class _Trial:
         replica = self._fate.choice(self.replicas)
         replica.kill()
         await replica.start()
+
+    async def _freeze_standby(self) -> None:
+        for _ in range(FREEZES_PER_FAULT):
+            with self.pair.standby.frozen():
+                start = time.monotonic()
+                await asyncio.sleep(FREEZE_SECONDS)
+                self.journal.freezes.append((start, time.monotonic()))
+            await asyncio.sleep(FREEZE_SECONDS)
 
     async def _drop_clients(self) -> None:
         for client in self._clients:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import re
+import time
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -11,8 +12,8 @@ import msgspec
 
 from . import mutations
 from .journal import Journal, Operation
+from .moves import Planned
 from .replicas import Replica
-from .workload import Workload
 
 HANG_UP_CHANCE = 0.02
 REPEAT_CHANCE = 0.03
@@ -24,10 +25,12 @@ class Writer:
         self._random, self._replicas, self._tokens = random, replicas, tokens
         self._streams: dict[int, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
 
-    async def work(self, workload: Workload, journal: Journal, is_done: Callable[[], bool]) -> None:
+    async def work(
+        self, plan: Callable[[], Planned | None], journal: Journal, is_done: Callable[[], bool]
+    ) -> None:
         try:
             while not is_done():
-                if planned := self._late_copy(journal) or workload.next():
+                if planned := self._late_copy(journal) or plan():
                     operation, learn = planned
                     await self._settle(operation)
                     journal.operations.append(operation)
@@ -47,7 +50,7 @@ class Writer:
         if not journal.operations or self._random.random() > REPEAT_CHANCE:
             return None
         original = self._random.choice(journal.operations[-300:])
-        if not original.changed or original.mutation == "heartbeatTurn":
+        if not original.changed or original.mutation in ("heartbeatTurn", "createToken"):
             return None
         return dataclasses.replace(original, repeat=True, doubts=0, payload=None), None
 
@@ -55,17 +58,22 @@ class Writer:
         body = msgspec.json.encode(
             {"query": mutations.DOCUMENTS[operation.mutation], "variables": {"input": operation.input}}
         )
+        name = mutations.token_name(operation.mutation, operation.role, operation.tenant)
         head = (
             "POST /graphql HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-            f"Authorization: Bearer {self._tokens[operation.mutation]}\r\nContent-Length: {len(body)}\r\n\r\n"
+            f"Authorization: Bearer {operation.secret or self._tokens[name]}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
+        operation.sent_at = time.monotonic()
         while True:
             answer = await self._attempt(head.encode() + body)
+            operation.answered_at = time.monotonic()
             if answer and "errors" not in answer:
                 operation.payload = answer["data"][operation.mutation]
                 return
             if answer and (code := answer["errors"][0]["extensions"]["code"]) != "UNAVAILABLE":
                 operation.refusal = code
+                if code == "TURN_ENDED":
+                    operation.ended_turn_id = answer["errors"][0]["extensions"]["turnId"]
                 return
             operation.doubts += 1
             # The first retry comes at once, and so races with an attempt that is still under way.

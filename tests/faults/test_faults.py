@@ -11,8 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from runroster.benchmarks.faults import checker, trials
-from runroster.benchmarks.faults.journal import Operation
+from runroster.benchmarks.faults import authorship, checker, commits, trials
+from runroster.benchmarks.faults.journal import Author, Operation
+
+SENT_AS_A_TURN = "WHERE actor ^@ 'sendMessage' AND as_turn_id IS NOT NULL"
 
 # Each breaks the named check by raw SQL, past the triggers and foreign keys. The text is part of the finding.
 DAMAGE = [
@@ -23,18 +25,31 @@ DAMAGE = [
         "UPDATE agent_org_turns SET status = 'STALE', finished_at = now()",
     ),
     ("lost writes", "there is no request", "DELETE FROM agent_org_requests"),
-    ("lost writes", "of its Events", "DELETE FROM agent_org_events WHERE actor = 'updateConversation'"),
+    ("lost writes", "of its Events", "DELETE FROM agent_org_events WHERE actor ^@ 'updateConversation'"),
     (
         "applied twice",
         "more Events than requests",
         """INSERT INTO agent_org_events SELECT conversation_id, sequence + 100000, kind, created_at, actor, run_id,
-        session_id, details FROM agent_org_events WHERE actor = 'sendMessage'""",
+        session_id, details FROM agent_org_events WHERE actor ^@ 'sendMessage'""",
     ),
     (
         "applied twice",
         "more Turns than its limit",
         "UPDATE agent_org_turns SET claim_id = (SELECT min(claim_id) FROM agent_org_turns)",
     ),
+    ("lost writes", "of its Events", "UPDATE agent_org_events SET as_session_id = NULL, as_turn_id = NULL"),
+    (
+        "stale writes",
+        "which had ended",
+        f"UPDATE agent_org_events SET sequence = sequence + 100000 {SENT_AS_A_TURN}",
+    ),
+    (
+        "stale writes",
+        "which had not started",
+        f"UPDATE agent_org_events SET sequence = -sequence {SENT_AS_A_TURN}",
+    ),
+    ("stale writes", "for another Run", f"UPDATE agent_org_events SET run_id = 'another' {SENT_AS_A_TURN}"),
+    ("out of scope", "of another tenant", "UPDATE agent_org_conversations SET tenant = 'another'"),
     (
         "invariant 1",
         "two live Runs",
@@ -87,7 +102,7 @@ DAMAGE = [
         "active Turns of the wrong Run",
         "UPDATE agent_org_turns SET status = 'QUEUED', finished_at = NULL",
     ),
-    ("invariant 9", "overlapped", "DELETE FROM agent_org_events WHERE actor IN ('finishTurn', 'system')"),
+    ("invariant 9", "overlapped", "DELETE FROM agent_org_events WHERE actor ~ '^(finishTurn|system)'"),
     ("feeds", "are not numbered", "DELETE FROM agent_org_events WHERE sequence = 2"),
     ("feeds", "differs from the stored", "UPDATE agent_org_events SET created_at = now() WHERE sequence = 2"),
 ]
@@ -121,11 +136,38 @@ def add_copy(**changes):
     return lambda journal: journal.operations.append(dataclasses.replace(applied(journal), **changes))
 
 
+def accept_after_the_end(journal):
+    turn_id, ended_at = authorship.known_ends(journal).popitem()
+    add_copy(author=Author(applied(journal).run_id, turn_id), sent_at=ended_at + 1)(journal)
+
+
+def answer_during_a_freeze(journal):
+    start, end = journal.freezes[0]
+    add_copy(sent_at=(start + end) / 2, answered_at=(start + end) / 2)(journal)
+
+
+def promise_longer_leases(journal):
+    """To every Turn that a claim opened, of which some have lapsed."""
+    payload = {"changed": True, "turn": {"leaseExpiresAt": "2999-01-01T00:00:00+00:00"}}
+    for wake in [wake for each in journal.operations for wake in each.wakes]:
+        journal.operations.append(Operation("heartbeatTurn", {}, "", wake["turn"]["turnId"], payload=payload))
+
+
+def misdirect_wakes(journal):
+    next(each for each in journal.operations if each.wakes).tenant = "another"
+
+
 # Each changes what the clients were told.
 FORGERIES = [
     ("lost writes", "was deleted, but is there", acknowledge_deletion),
     ("applied twice", "a late copy", add_copy(repeat=True)),
     ("applied twice", "more Events than requests", plainly_refuse),
+    ("stale writes", "sent after its end", accept_after_the_end),
+    ("stale writes", "a Turn of another Run", add_copy(author=Author("another", "turn"))),
+    ("out of scope", "by another tenant got an answer", add_copy(intrudes=True)),
+    ("out of scope", "not for its tenant", misdirect_wakes),
+    ("early answers", "while nothing could commit", answer_during_a_freeze),
+    ("early answers", "lapsed before the end of a lease", promise_longer_leases),
     ("feeds", "gave Event 3 when 2 was due", lambda journal: feed(journal).deliveries.pop(1)),
     (
         "feeds",
@@ -148,7 +190,17 @@ async def test_faults_break_no_promise_and_every_check_would_notice_if_they_did(
     async with trials.run(1500, seed=1) as (sql, journal):
         findings = await checker.check(sql, journal)
         assert failed(findings) == {}
-        assert len(set(journal.faults)) == 6
+        assert len(set(journal.faults)) == 7
+        as_turns = [each for each in journal.operations if each.author]
+        for holders in (
+            [each for each in as_turns if each.secret],
+            [each for each in as_turns if not each.secret],
+        ):
+            assert any(each.changed for each in holders)
+            assert any(each.ended_turn_id for each in holders)
+        assert any(each.wakes for each in journal.operations if "waitSeconds" in each.input)
+        assert any(commits.sent_while_frozen(journal))
+        assert await commits.count_shared_writes(sql)
         assert sum(each.connections for each in journal.feeds) > len(journal.feeds)
         assert {name for name, _, _ in DAMAGE + FORGERIES} == findings.keys()
 
