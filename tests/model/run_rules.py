@@ -1,15 +1,10 @@
-"""The model of ownership, lifecycle, Turns and deletion. A rule checks all it can before it changes anything."""
+"""The model of ownership, lifecycle and deletion. A rule checks all it can before it changes anything."""
 
 from functools import partial
 
-from . import effects
-from .state import COORDINATOR, Conversation, Member, Run, Session, Turn
+from . import authority, effects, mail, turn_rules
+from .state import COORDINATOR, Conversation, Member, Run, Session
 from .world import Unchanged, refuse
-
-
-def content(input):
-    """A retry may come from a later Turn."""
-    return {name: value for name, value in input.items() if name != "asTurn"}
 
 
 def once(rule):
@@ -19,12 +14,12 @@ def once(rule):
         target = (
             world.run(input["runId"]) if "runId" in input else world.conversation(input["conversationId"])
         )
-        request = (target, "request", input.get("requestId")), (rule, content(input))
+        request = (target, "request", input.get("requestId")), (rule, input)
         # A reused requestId and an unknown task may be refused in either order.
         world.note(NOT_FOUND="taskId" in input and input["taskId"] not in target.tasks)
         world.replay(*request)
         try:
-            rule(world, input)
+            rule(world, target, input)
         except Unchanged:
             world.remember(*request)
             raise
@@ -33,223 +28,217 @@ def once(rule):
     return guarded
 
 
+def _note_new_session(world, session_id):
+    world.note_retired(session_id)
+    if session := world.sessions.get(session_id):
+        is_seen = world.token.reaches(session.conversation)
+        world.note(SESSION_ALREADY_MAPPED=is_seen, ID_TAKEN=not is_seen)
+
+
 def create_conversation(world, input):
-    key = input["conversationId"]
-    refuse(ID_RETIRED=key in world.retired)
-    if key in world.conversations:
-        world.replay(("conversation", key), input)
-    refuse(SESSION_ALREADY_MAPPED=key in world.sessions)
-    world.remember(("conversation", key), input)
-    world.conversations[key] = Conversation(key, input.get("title"))
-    world.sessions[key] = Session(key, world.conversations[key])
+    key, token, tenant = input["conversationId"], world.token, input.pop("tenant", None)
+    is_another = token.conversation and token.conversation.id != key
+    refuse(FORBIDDEN=is_another or (token.tenant and tenant not in (None, token.tenant)))
+    if (twin := world.conversations.get(key)) and token.reaches(twin):
+        refuse(IDEMPOTENCY_CONFLICT=tenant not in (None, twin.tenant))
+        world.replay((twin,), input)
+    _note_new_session(world, key)
+    world.settle()
+    conversation = Conversation(
+        key, world.clock.now, input.get("title"), input["labels"], tenant or token.tenant
+    )
+    world.conversations[key], world.sessions[key] = (
+        conversation,
+        Session(key, conversation, input.get("agentId")),
+    )
+    world.remember((conversation,), input)
 
 
-def update_conversation(world, input):
-    conversation = world.conversations[input["conversationId"]]
-    if conversation.title == input["title"]:
+def update_conversation(world, conversation, input):
+    old = {"title": conversation.title, "labels": conversation.labels, "tenant": conversation.tenant}
+    new = {name: input.get(name, value) for name, value in old.items()}
+    if new == old:
         raise Unchanged
-    conversation.title = input["title"]
+    if new["tenant"] != old["tenant"]:
+        refuse(FORBIDDEN=world.token.is_scoped, INVALID_INPUT=old["tenant"])
+    vars(conversation).update(new)
 
 
 def create_run(world, input):
-    conversation = world.conversation(input["conversationId"])
+    conversation, token = world.conversation(input["conversationId"]), world.token
     run_id, origin, workers = input.get("runId"), input.get("originatingMessageId"), input["workers"]
-    world.note(ID_RETIRED=run_id in world.retired or (conversation.id, origin) in world.retired)
+    world.note_retired(run_id)
+    world.note_retired((conversation.id, origin))
     twins = [run for run in conversation.runs if origin and run.origin == origin]
     if twin := world.runs.get(run_id) or next(iter(twins), None):
-        world.replay(("run", twin.id), {"runId": twin.id, "originatingMessageId": twin.origin} | input)
+        if not token.reaches(twin.conversation):
+            world.settle(ID_TAKEN=True)
+        world.replay((twin,), {"runId": twin.id, "originatingMessageId": twin.origin} | input)
     predecessor = world.runs.get(input.get("continuedFromRunId"))
     if "continuedFromRunId" in input:
-        foreign = predecessor and predecessor.conversation is not conversation
-        world.note(NOT_FOUND=not predecessor, RUN_NOT_IN_CONVERSATION=foreign)
+        is_seen = predecessor and token.reaches(predecessor.conversation)
+        is_foreign = is_seen and predecessor.conversation is not conversation
+        world.note(NOT_FOUND=not is_seen, RUN_NOT_IN_CONVERSATION=is_foreign)
     for worker in workers:
         _note_new_session(world, worker["sessionId"])
     world.settle(LIVE_RUN_EXISTS=conversation.live_run)
     conversation.runs_ever += 1
-    status = "STARTING" if input["starting"] else "RUNNING"
-    run = Run(
-        run_id, conversation, conversation.runs_ever, status, input["approvalPolicy"], origin, predecessor
+    run = world.runs[run_id] = Run(
+        run_id,
+        conversation,
+        world.clock,
+        conversation.runs_ever,
+        "STARTING" if input["starting"] else "RUNNING",
+        input["approvalPolicy"],
+        origin,
+        predecessor,
+        input.get("retryDelaysSeconds", [60, 300]),
+        input.get("wakeBudget", 1000),
+        **dict.fromkeys(("created_at", "status_changed_at", "last_event_at"), world.clock.now),
     )
-    world.remember(("run", run_id), {"originatingMessageId": None} | input)
-    world.runs[run_id] = run
+    world.remember((run,), {"originatingMessageId": None} | input)
     conversation.runs.append(run)
     run.members[COORDINATOR] = Member(COORDINATOR, world.sessions[conversation.id])
     for worker in workers:
         _add_worker(world, run, worker)
 
 
-def _note_new_session(world, session_id):
-    world.note(SESSION_ALREADY_MAPPED=session_id in world.sessions, ID_RETIRED=session_id in world.retired)
-
-
-def _note_mapping(world, run, session_id, input):
-    """Returns whether this is a replay."""
-    if session_id in world.sessions and world.was_given((run, "session", session_id), input):
-        return True
+def _is_new_mapping(world, run, input):
+    session_id = input["sessionId"]
+    if world.was_given((run, "session", session_id), input):
+        return False
     _note_new_session(world, session_id)
     world.note(IDEMPOTENCY_CONFLICT=session_id in world.sessions and world.sessions[session_id].run is run)
-    world.note(RUN_TERMINAL=not run.live)
-    return False
+    return True
 
 
 def _add_worker(world, run, worker):
-    session = Session(worker["sessionId"], run.conversation, "WORKER", run, worker["memberId"])
+    session = Session(
+        worker["sessionId"], run.conversation, worker.get("agentId"), "WORKER", run, worker["memberId"]
+    )
     world.remember((run, "session", session.id), worker)
     world.sessions[session.id] = session
     member = run.members.setdefault(session.member_id, Member(session.member_id, session))
     if member.session is not session:
         old, member.session = member.session, session
-        old.replaced = True
-        effects.reset_wakes(member)
-        effects.end_turns(old.active_turns, "CANCELLED", world.now)
-        effects.remind(run, member.id)
+        old.replaced_by = session
+        doomed = [turn for turn in run.active_turns if turn.session.top is old]
+        effects.end_turns(doomed, "CANCELLED")
+        mail.withdraw(run, [message for turn in doomed for message in turn.mail])
+        mail.start_afresh(run, member)
+        mail.remind(run, member.id, "WORKER_RESPAWNED")
 
 
 def map_workers(world, input):
     run = world.run(input["runId"])
-    new = [
-        worker for worker in input["workers"] if not _note_mapping(world, run, worker["sessionId"], worker)
-    ]
+    new = [worker for worker in input["workers"] if _is_new_mapping(world, run, worker)]
     if not new:
         raise Unchanged
+    authority.require_root(world, run)
     for worker in new:
         member, replaced = run.members.get(worker["memberId"]), worker.get("replacesSessionId")
-        world.note(MEMBER_TAKEN=member and member.session.id != replaced)
+        world.note(MEMBER_TAKEN=member and (member.session.id != replaced or member.id == COORDINATOR))
         world.note(SESSION_NOT_IN_RUN=replaced and (not member or member.session.id != replaced))
-    world.settle()
+    world.settle(RUN_TERMINAL=not run.live)
     for worker in new:
         _add_worker(world, run, worker)
 
 
 def map_subagent(world, input):
     run, key = world.run(input["runId"]), input["sessionId"]
-    if _note_mapping(world, run, key, input):
+    if not _is_new_mapping(world, run, input):
         raise Unchanged
-    parent = world.sessions.get(input["parentSessionId"])
-    world.settle(NOT_FOUND=not parent, SESSION_NOT_IN_RUN=not (parent and parent.is_in(run)))
+    worker, parent = authority.worker_of(world, run), world.sessions.get(input["parentSessionId"])
+    world.settle(
+        FORBIDDEN=worker and not (parent and (parent is worker or parent.is_below(worker))),
+        RUN_TERMINAL=not run.live,
+        SESSION_NOT_IN_RUN=not (parent and parent.is_current_in(run)),
+    )
     world.remember((run, "session", key), input)
-    world.sessions[key] = Session(key, run.conversation, "SUBAGENT", run, None)
+    world.sessions[key] = Session(key, run.conversation, None, "SUBAGENT", run, None, parent)
 
 
-def _leave(world, input, target, *sources):
-    run = world.run(input["runId"])
+def _leave(run, source, target):
     if run.status == target:
         raise Unchanged
     refuse(RUN_TERMINAL=not run.live)
-    refuse(INVALID_TRANSITION=sources and run.status not in sources)
+    refuse(INVALID_TRANSITION=run.status != source)
+
+
+def start_run(world, run, input):
+    _leave(run, "STARTING", "RUNNING")
+    effects.get_going(run)
+
+
+def pause_run(world, run, input):
+    authority.require_root(world, run)
+    cause = "COORDINATOR" if world.token.role == "coordinator" else "USER"
+    # A user's Stop takes over any other pause.
+    if not (cause == "USER" and run.paused_by not in (None, "USER")):
+        _leave(run, "RUNNING", "PAUSED")
+    effects.pause(run, cause)
+
+
+def resume_run(world, run, input):
+    authority.require_root(world, run)
+    _leave(run, "PAUSED", "RUNNING")
+    refuse(FORBIDDEN=not authority.may_resume(world, run))
+    effects.get_going(run)
+
+
+def update_run(world, run, input):
+    authority.require_root(world, run)
+    patched = {
+        name: value for name, value in (run.metadata | input["metadataPatch"]).items() if value is not None
+    }
+    if patched == run.metadata:
+        raise Unchanged
+    run.metadata = patched
+
+
+def _run_to_end(world, input, status):
+    run = world.run(input["runId"])
+    if run.status == status:
+        raise Unchanged
+    authority.require_root(world, run)
+    refuse(RUN_TERMINAL=not run.live)
     return run
 
 
-def start_run(world, input):
-    _leave(world, input, "RUNNING", "STARTING").status = "RUNNING"
-
-
-def pause_run(world, input):
-    run = world.runs[input["runId"]]
-    if world.role == "user" and run.paused_by in ("COORDINATOR", "RECOVERY"):
-        # A user's Stop takes over any other pause.
-        run.paused_by = "USER"
-        return
-    effects.pause(_leave(world, input, "PAUSED", "RUNNING"), world.role.upper())
-
-
-def resume_run(world, input):
-    effects.resume(_leave(world, input, "RUNNING", "PAUSED"))
-
-
 def end_run(status, world, input):
-    effects.end_run(_leave(world, input, status), status)
+    effects.end_run(_run_to_end(world, input, status), status)
 
 
 def complete_run(world, input):
-    run = _leave(world, input, "COMPLETED", "RUNNING")
-    own = world.turn(run.conversation.id, input["turnId"]) if "turnId" in input else None
-    if own:
-        _note_finish(world, own, "COMPLETED")
+    run, own = _run_to_end(world, input, "COMPLETED"), None
+    _leave(run, "RUNNING", "COMPLETED")
+    if "turnId" in input:
+        own = world.turn({"sessionId": run.conversation.id, "turnId": input["turnId"]})
         world.note(SESSION_NOT_IN_RUN=own.run is not run)
+        turn_rules.note_cannot_finish(world, own, "COMPLETED")
     others = [turn for turn in run.active_turns if turn is not own]
-    unread = [message for message in run.unread() if not (own and own.active and message in own.mail)]
+    unread = [message for message in run.blocking_mail() if not (own and own.active and message in own.mail)]
     world.settle(RUN_NOT_FINAL=others or unread or run.open_tasks or run.pending_approvals)
     if own and own.active:
-        _finish(world, own, "COMPLETED")
+        own.finished_by_holder = True
+        effects.end_turns([own], "COMPLETED")
+    mail.mark_read(run, run.unread())
     effects.end_run(run, "COMPLETED")
 
 
-def recover(world, input):
-    conversation = world.conversations[input["conversationId"]]
-    active = [turn for run in conversation.runs for turn in run.active_turns]
+def recover(world, conversation, input):
+    active = [turn for run in conversation.runs for turn in run.active_turns if turn.holder_role != "worker"]
     running = [run for run in conversation.runs if run.status == "RUNNING"]
     if not active and not running:
         raise Unchanged
-    effects.end_turns([turn for turn in active if turn.status == "RUNNING"], "FAILED", world.now)
-    effects.end_turns([turn for turn in active if turn.status == "QUEUED"], "STALE", world.now)
+    effects.end_turns([turn for turn in active if turn.status == "RUNNING"], "FAILED")
+    effects.end_turns([turn for turn in active if turn.status == "QUEUED"], "STALE")
     for run in running:
         effects.pause(run, "RECOVERY")
 
 
-def open_turn(starts, world, input):
-    run, session = world.run(input["runId"]), world.sessions.get(input["sessionId"])
-    world.note(RUN_TERMINAL=not run.live, RUN_NOT_RUNNING=run.status in ("STARTING", "PAUSED"))
-    if not session:
-        world.settle(NOT_FOUND=True, SESSION_NOT_IN_RUN=True)
-    turn = session.turns.get(input["turnId"])
-    world.note(SESSION_NOT_IN_RUN=session.replaced or not session.is_in(run))
-    if turn:
-        world.note(TURN_ENDED=starts and not turn.active)
-        if starts and not turn.active and not turn.finished_by_holder:
-            # Its holder must learn that it lost the Turn, even from a retry.
-            world.settle(IDEMPOTENCY_CONFLICT=turn.run is not run)
-        if turn.run is not run:
-            world.settle(IDEMPOTENCY_CONFLICT=True)
-        if not starts:
-            raise Unchanged
-        world.replay((turn, "start"), input)
-    rivals = [
-        each for each in session.active_turns if each.run is not run or (starts and each.status == "RUNNING")
-    ]
-    world.settle(TURN_IN_PROGRESS=rivals)
-    turn = turn or add_turn(input["turnId"], session, run)
-    if starts:
-        world.remember((turn, "start"), input)
-        effects.start_turn(turn, input.get("leaseSeconds"), world.now)
-
-
-def add_turn(turn_id, session, run):
-    turn = session.turns[turn_id] = Turn(turn_id, session, run)
-    run.turns.append(turn)
-    return turn
-
-
-def heartbeat(world, input):
-    turn = world.turn(input["sessionId"], input["turnId"])
-    refuse(TURN_ENDED=not turn.active, INVALID_TRANSITION=turn.status == "QUEUED")
-    if not turn.lease:
-        raise Unchanged
-    turn.expires = world.now + turn.lease
-
-
-def _note_finish(world, turn, outcome):
-    is_repeat = turn.finished_by_holder and turn.status == outcome
-    world.note(TURN_ENDED=not turn.active and not is_repeat)
-    world.note(INVALID_TRANSITION=turn.status == "QUEUED" and outcome != "CANCELLED")
-
-
-def _finish(world, turn, outcome):
-    turn.finished_by_holder = True
-    effects.end_turns([turn], outcome, world.now)
-
-
-def finish_turn(world, input):
-    turn = world.turn(input["sessionId"], input["turnId"])
-    _note_finish(world, turn, input["outcome"])
-    world.settle()
-    if not turn.active:
-        raise Unchanged
-    _finish(world, turn, input["outcome"])
-
-
 def delete_run(world, input):
-    if input["runId"] in world.retired:
+    if input["runId"] in world.retired and not world.token.is_scoped:
         raise Unchanged
     run = world.run(input["runId"])
     refuse(RUN_IS_LIVE=run.live, TURN_IN_PROGRESS=run.active_turns)
@@ -268,7 +257,7 @@ def _remove(world, run):
 
 
 def delete_conversation(world, input):
-    if input["conversationId"] in world.retired:
+    if input["conversationId"] in world.retired and not world.token.is_scoped:
         raise Unchanged
     conversation = world.conversation(input["conversationId"])
     refuse(RUN_IS_LIVE=conversation.live_run and not input["cancelLiveRun"])
@@ -287,15 +276,12 @@ RULES = {
     "startRun": once(start_run),
     "pauseRun": once(pause_run),
     "resumeRun": once(resume_run),
+    "updateRun": once(update_run),
     "completeRun": complete_run,
     "failRun": partial(end_run, "FAILED"),
     "cancelRun": partial(end_run, "CANCELLED"),
     "abandonRun": partial(end_run, "ABANDONED"),
     "recoverConversation": once(recover),
-    "queueTurn": partial(open_turn, False),
-    "startTurn": partial(open_turn, True),
-    "heartbeatTurn": heartbeat,
-    "finishTurn": finish_turn,
     "deleteRun": delete_run,
     "deleteConversation": delete_conversation,
 }

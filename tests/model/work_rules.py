@@ -1,50 +1,45 @@
-"""The model of the work inside a Run: messages, tasks, approvals and wakes."""
+"""The model of the work inside a Run: messages, tasks and approvals."""
 
 from graphlib import CycleError, TopologicalSorter
 
-from . import effects
-from .run_rules import add_turn, content, once
-from .state import COORDINATOR, OPEN, Approval, Task
+from . import authority, effects, mail
+from .run_rules import once
+from .state import COORDINATOR, OPEN, Approval, Idleness, Message, Task
 from .world import Unchanged, refuse
 
 
-def _note_write(world, run, input, *member_ids):
-    """What every write in a Run needs: that it is live, its members, and a Turn that has not ended."""
+def _note_write(world, run, *member_ids):
+    """What every write in a Run needs: that it is live, and has these members."""
     world.note(RUN_TERMINAL=not run.live)
     world.note(NOT_FOUND=any(each and each not in run.members for each in member_ids))
-    _note_holder(world, run, input)
-
-
-def _note_holder(world, run, input):
-    if holder := input.get("asTurn"):
-        session = world.sessions.get(holder["sessionId"])
-        turn = session and session.turns.get(holder["turnId"])
-        world.note(NOT_FOUND=not turn, TURN_ENDED=turn and not turn.active)
-        world.note(INVALID_TRANSITION=turn and turn.status == "QUEUED")
-        world.note(SESSION_NOT_IN_RUN=turn and turn.run is not run)
 
 
 def send(world, input):
-    run, from_user = world.run(input["runId"]), "fromMemberId" not in input
-    _note_write(world, run, input, input["toMemberId"], input.get("fromMemberId"))
+    run, from_member, to = world.run(input["runId"]), input.get("fromMemberId"), input["toMemberId"]
     key = (run, "message", input["messageId"])
-    world.replay(key, content(input))
-    world.settle(RUN_NOT_RUNNING=from_user and run.status == "STARTING")
-    world.remember(key, content(input))
-    effects.deliver(run, input["toMemberId"], "USER" if from_user else "MEMBER", input["messageId"])
-    if from_user and run.status == "PAUSED":
-        effects.resume(run)
+    world.replay(key, input)
+    authority.require_member(world, run, from_member)
+    _note_write(world, run, to, from_member)
+    world.settle(RUN_NOT_RUNNING=not from_member and run.status == "STARTING")
+    world.remember(key, input)
+    sender = "MEMBER" if from_member else "USER"
+    mail.deliver(run, Message(input["messageId"], sender, from_member, to, world.token.name, world.clock.now))
+    if sender == "USER":
+        run.wakes_in_a_row, run.idleness = 0, Idleness()
+        if run.status == "PAUSED" and authority.may_resume(world, run):
+            effects.get_going(run)
 
 
 def acknowledge(world, input):
     run = world.run(input["runId"])
     named = [message for message in run.messages if message.id in input["messageIds"]]
+    refuse(NOT_FOUND=len(named) < len(input["messageIds"]))
     unread = [message for message in named if not message.read]
-    world.settle(NOT_FOUND=len(named) < len(set(input["messageIds"])), RUN_TERMINAL=unread and not run.live)
     if not unread:
         raise Unchanged
-    for message in unread:
-        message.read = True
+    authority.require_member(world, run, *(message.to for message in unread))
+    refuse(RUN_TERMINAL=not run.live)
+    mail.mark_read(run, unread)
 
 
 def create_tasks(world, input):
@@ -52,130 +47,101 @@ def create_tasks(world, input):
     new = [each for each in input["tasks"] if not world.was_given((run, "task", each["taskId"]), each)]
     if not new:
         raise Unchanged
-    _note_write(world, run, input, *(each.get("ownerMemberId") for each in new))
     graph = {each["taskId"]: each["blockedBy"] for each in new}
-    unknown = (
-        {blocker for blockers in graph.values() for blocker in blockers} - graph.keys() - run.tasks.keys()
-    )
+    refuse(IDEMPOTENCY_CONFLICT=graph.keys() & run.tasks.keys())
+    authority.worker_of(world, run)
+    _note_write(world, run, *(each.get("ownerMemberId") for each in new))
     try:
         TopologicalSorter(graph).prepare()
     except CycleError:
         world.note(INVALID_INPUT=True)
-    world.settle(IDEMPOTENCY_CONFLICT=graph.keys() & run.tasks.keys(), NOT_FOUND=unknown)
+    world.settle(NOT_FOUND={each for blockers in graph.values() for each in blockers} - {*graph, *run.tasks})
     for each in new:
-        world.remember((run, "task", each["taskId"]), each)
-        run.tasks[each["taskId"]] = Task(each["taskId"], each.get("ownerMemberId"), each["blockedBy"])
+        key = each["taskId"]
+        world.remember((run, "task", key), each)
+        run.tasks[key] = Task(key, each.get("ownerMemberId"), each["blockedBy"], each["requiresApproval"])
+    effects.work_changed(run)
     for key in graph:
         effects.announce_if_ready(run, run.tasks[key])
 
 
-def update_task(world, input):
-    run = world.runs[input["runId"]]
+def update_task(world, run, input):
     task = run.tasks.get(input["taskId"])
     refuse(NOT_FOUND=not task)
     status, owner = input.get("status", task.status), input.get("ownerMemberId", task.owner)
+    # A worker changes a task that it owns, or takes one that has no owner.
+    worker = authority.require_member(world, run, task.owner or owner)
     if (status, owner) == (task.status, task.owner):
-        _note_holder(world, run, input)
-        world.settle()
         raise Unchanged
-    _note_write(world, run, input, input.get("ownerMemberId"))
+    _note_write(world, run, owner)
+    if task.requires_approval:
+        world.note(FORBIDDEN=worker and status not in OPEN)
+        world.note(FORBIDDEN=status == "COMPLETED" and not authority.may_decide(world.token, run))
     world.settle(
         INVALID_TRANSITION=task.status not in OPEN,
         TASK_BLOCKED=(status in ("IN_PROGRESS", "COMPLETED") and run.is_blocked(task))
         or (status == "IN_PROGRESS" and not owner),
     )
-    reassigned, task.owner = owner != task.owner, owner
-    if status not in OPEN:
-        effects.close_task(run, task, status)
-        return
-    task.status = status
-    if reassigned:
-        effects.announce_if_ready(run, task)
+    effects.move_task(run, task, status, owner, authority.acting_member(world))
 
 
 def request_approval(world, input):
-    run, member = world.run(input["runId"]), input["memberId"]
-    _note_write(world, run, input, member)
-    key = (run, "approval", input["approvalId"])
-    world.replay(key, content(input))
-    task = run.tasks.get(input.get("taskId"))
+    run, member, approval_id = world.run(input["runId"]), input["memberId"], input["approvalId"]
+    world.replay((run, "approval", approval_id), input)
+    worker, task = authority.require_member(world, run, member), run.tasks.get(input.get("taskId"))
+    _note_write(world, run, member)
     world.settle(
         NOT_FOUND="taskId" in input and not task,
+        FORBIDDEN=worker and task and task.owner != member,
         INVALID_TRANSITION=task and task.status not in OPEN,
         TASK_BLOCKED=task and run.is_blocked(task),
     )
-    world.remember(key, content(input))
-    for earlier in run.pending_approvals:
-        if task and (earlier.member, earlier.task) == (member, task):
-            earlier.status = "SUPERSEDED"
-    approval = run.approvals[input["approvalId"]] = Approval(
-        input["approvalId"], member, task, input["content"]
+    world.remember((run, "approval", approval_id), input)
+    if task:
+        task.requires_approval = True
+        for earlier in run.pending_approvals:
+            if (earlier.member, earlier.task) == (member, task):
+                earlier.status = "SUPERSEDED"
+    approval = run.approvals[approval_id] = Approval(
+        approval_id, member, task, input["content"], world.clock.now
     )
+    effects.work_changed(run)
     if run.policy == "AUTOMATIC":
-        effects.decide(run, approval, "APPROVED")
+        effects.decide(run, approval, "APPROVED", "system", authority.acting_member(world))
     elif run.policy == "COORDINATOR":
-        effects.deliver(run, COORDINATOR)
+        mail.notify(run, COORDINATOR, "APPROVAL_REQUESTED", approval_id)
+
+
+def _approval(world, input):
+    run = world.run(input["runId"])
+    refuse(NOT_FOUND=input["approvalId"] not in run.approvals)
+    return run, run.approvals[input["approvalId"]]
 
 
 def decide_approval(world, input):
     status = "APPROVED" if input["decision"] == "APPROVE" else "CHANGES_REQUESTED"
     refuse(INVALID_INPUT=status != "APPROVED" and "feedback" not in input)
-    run = world.run(input["runId"])
-    approval = run.approvals.get(input["approvalId"])
-    refuse(NOT_FOUND=not approval)
-    forbidden = world.role not in ("admin", run.policy.lower())
-    if not forbidden and world.was_given((approval, "decided by", world.role), input):
+    (run, approval), name = _approval(world, input), world.token.name
+    refuse(FORBIDDEN=not authority.may_decide(world.token, run))
+    if world.was_given((approval, "decided by", name), input):
         raise Unchanged
-    world.settle(
-        FORBIDDEN=forbidden,
+    authority.require_root(world, run)
+    refuse(
         APPROVAL_NOT_PENDING=approval.status != "PENDING",
         RUN_TERMINAL=not run.live,
-        RUN_NOT_RUNNING=run.status in ("STARTING", "PAUSED"),
+        RUN_NOT_RUNNING=run.status == "STARTING",
     )
-    world.remember((approval, "decided by", world.role), input)
-    effects.decide(run, approval, status)
+    world.remember((approval, "decided by", name), input)
+    effects.decide(run, approval, status, name, authority.acting_member(world))
 
 
 def cancel_approval(world, input):
-    run = world.run(input["runId"])
-    approval = run.approvals.get(input["approvalId"])
-    refuse(NOT_FOUND=not approval)
+    run, approval = _approval(world, input)
     if approval.status == "CANCELLED":
         raise Unchanged
+    authority.require_member(world, run, approval.member)
     refuse(APPROVAL_NOT_PENDING=approval.status != "PENDING", RUN_TERMINAL=not run.live)
-    approval.status = "CANCELLED"
-
-
-def claim_wakes(world, input):
-    runs = [world.run(input["runId"])] if "runId" in input else list(world.runs.values())
-    wakes = {
-        (wake["turn"]["run"]["runId"], wake["memberId"]): wake
-        for wake in (world.answer or {}).get("wakes", [])
-    }
-    earlier = [turn for run in world.runs.values() for turn in run.turns if turn.claim == input["claimId"]]
-    if earlier:
-        assert {wake["turn"]["turnId"] for wake in wakes.values()} == {
-            turn.id for turn in earlier if turn.active
-        }
-        raise Unchanged
-    due = {
-        (run.id, each.id): (run, each)
-        for run in runs
-        for each in run.members.values()
-        if run.can_wake(each, world.now)
-    }
-    # Which members a claim takes, when more are due than its limit, is the product's choice.
-    assert wakes.keys() <= due.keys()
-    assert len(wakes) == min(len(due), input["limit"])
-    if not wakes:
-        raise Unchanged
-    for key, wake in wakes.items():
-        run, member = due[key]
-        turn = add_turn(wake["turn"]["turnId"], member.session, run)
-        turn.claim, turn.attempt, turn.mail = input["claimId"], member.failed_wakes + 1, run.unread(member.id)
-        effects.start_turn(turn, input["leaseSeconds"], world.now)
-        assert wake["attempt"] == turn.attempt
-        assert [each["messageId"] for each in wake["messages"]] == [each.id for each in turn.mail]
+    effects.cancel_approval(run, approval, authority.acting_member(world))
 
 
 RULES = {
@@ -187,5 +153,4 @@ RULES = {
     "requestApproval": request_approval,
     "decideApproval": decide_approval,
     "cancelApproval": cancel_approval,
-    "claimWakes": claim_wakes,
 }

@@ -1,10 +1,10 @@
-"""The model's whole state, and how a rule refuses."""
+"""The model's whole state, what a token can see of it, and how a rule refuses."""
 
-from . import effects
+from .state import Clock
 
 
 class Refused(Exception):
-    """The order in which refusals are checked is no part of the API, so any of `codes` is right."""
+    """Where the API promises no order of checks, any of `codes` is right."""
 
     def __init__(self, codes):
         super().__init__(codes)
@@ -22,26 +22,39 @@ def refuse(**conditions):
 
 
 class World:
-    def __init__(self):
+    def __init__(self, tokens):
+        self.clock = Clock()
+        self.tokens = list(tokens)
         self.conversations, self.runs, self.sessions = {}, {}, {}
         self.retired = set()
-        self.now = 0
-        # The role of the current write's token, and the product's answer, for the ids that it makes up.
-        self.role = self.answer = None
         self._inputs = {}
+        self.begin(None, None, None)
+
+    def begin(self, token, as_turn, choices):
+        """`choices` is what the product did where it is free: the ids that it made up, and whom it woke."""
+        self.token, self.as_turn, self.choices = token, as_turn, choices
         self._faults = set()
 
+    def find_turn(self, key):
+        """Whatever the scope."""
+        session = self.sessions.get(key["sessionId"])
+        return session and session.turns.get(key["turnId"])
+
     def conversation(self, conversation_id):
-        refuse(NOT_FOUND=conversation_id not in self.conversations)
-        return self.conversations[conversation_id]
+        conversation = self.conversations.get(conversation_id)
+        refuse(NOT_FOUND=not (conversation and self.token.reaches(conversation)))
+        return conversation
 
     def run(self, run_id):
-        refuse(NOT_FOUND=run_id not in self.runs)
-        return self.runs[run_id]
+        run = self.runs.get(run_id)
+        refuse(NOT_FOUND=not (run and self.token.reaches(run.conversation)))
+        return run
 
-    def turn(self, session_id, turn_id):
-        refuse(NOT_FOUND=session_id not in self.sessions or turn_id not in self.sessions[session_id].turns)
-        return self.sessions[session_id].turns[turn_id]
+    def turn(self, key):
+        turn = self.find_turn(key)
+        if not (turn and self.token.reaches(turn.run.conversation)):
+            self.settle(NOT_FOUND=True)
+        return turn
 
     def note(self, **conditions):
         """Collects reasons to refuse, for `settle`."""
@@ -50,6 +63,11 @@ class World:
     def settle(self, **conditions):
         self.note(**conditions)
         refuse(**dict.fromkeys(self._faults, True))
+
+    def note_retired(self, key):
+        """Only a token with no scope may learn that an id was deleted."""
+        if key in self.retired:
+            self.note(ID_TAKEN=self.token.is_scoped, ID_RETIRED=not self.token.is_scoped)
 
     def replay(self, key, input):
         """Ends the write if `key` was used before: as a no-op if the input was the same."""
@@ -64,27 +82,3 @@ class World:
     def remember(self, key, input):
         if None not in key:
             self._inputs[key] = input
-
-    def apply(self, rule, role, input, answer):
-        """Whether the write changes anything, or else the codes that it may be refused with."""
-        self.role, self.answer = role, answer
-        self._faults.clear()
-        try:
-            rule(self, input)
-        except Unchanged:
-            return False
-        except Refused as refusal:
-            return refusal.codes
-        return True
-
-    def pass_time(self, seconds):
-        """Returns the Turns whose leases lapsed."""
-        self.now += seconds
-        lapsed = [
-            turn
-            for run in self.runs.values()
-            for turn in run.turns
-            if turn.expires and turn.expires <= self.now
-        ]
-        effects.end_turns(lapsed, "FAILED", self.now)
-        return lapsed
