@@ -8,7 +8,7 @@ import click
 
 from runroster.postgres import cluster
 
-from . import feed, figures, history, memory, pgbouncer, reads, upgrade, writes
+from . import feed, figures, history, memory, pgbouncer, reads, upgrade, wake_loop, writes
 from .stand import Stand
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "pgbouncer": pgbouncer.measure,
     "history": history.measure,
     "writes": writes.measure,
+    "wake_loop": wake_loop.measure,
     "feed": feed.measure,
     "memory": memory.measure,
     "upgrade": upgrade.measure,
