@@ -21,6 +21,8 @@ CHECK_TIMEOUT_SECONDS = 2
 SESSIONS_PER_CHECK = 256
 RENEWALS_PER_LEASE = 3
 MAX_ERROR_CHARACTERS = 2_000
+# When a coordinator that was too early to complete its Run is woken again.
+NOT_FINAL_SECONDS = 2
 # The codes that mean that a Turn is no longer its holder's.
 _LOST = ("TURN_ENDED", "NOT_FOUND")
 
@@ -166,6 +168,14 @@ class Holder:
                 hold.interrupt(_STOPPED)
 
 
+def passing_blockers(error: BaseException) -> list[str]:
+    """What kept a Run from completing, if all of it goes away by itself."""
+    if not (isinstance(error, RunrosterError) and error.code == "RUN_NOT_FINAL"):
+        return []
+    blockers = error.facts["blockers"]
+    return blockers if set(blockers) <= {"ACTIVE_TURNS", "UNREAD_MESSAGES"} else []
+
+
 def _ending_by(error: BaseException) -> Ending:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -179,4 +189,6 @@ def _ending_by(error: BaseException) -> Ending:
     # A write can meet a Stop before the check does. The server excuses the wake if its own Run was paused.
     if isinstance(error, RunrosterError) and error.code == "RUN_NOT_RUNNING":
         return Ending("CANCELLED", text)
+    if passing_blockers(error):
+        return Ending("CANCELLED", text, NOT_FINAL_SECONDS)
     return Ending("FAILED", text)

@@ -10,11 +10,14 @@ from uuid import uuid4
 
 from .client import COORDINATOR, Client
 from .errors import RunrosterError
-from .holding import Hold, Holder
+from .holding import Hold, Holder, passing_blockers
 from .records import Approval, Json, Run, Wake
 
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
+
+# Unread mail may be the coordinator's own, which no wait inside its Turn can clear.
+_SECONDS_TO_WAIT_FOR = {"ACTIVE_TURNS": 30, "UNREAD_MESSAGES": 1}
 
 
 def _in_run(
@@ -94,10 +97,20 @@ class Turn:
         )
 
     async def complete_run(self, summary: str | None = None) -> Run:
-        """Finishes this Turn too, in the same transaction."""
-        return await self._stop_run(
-            self._as_itself().complete_run(self.run_id, summary, turn_id=self.turn_id)
-        )
+        """Finishes this Turn too, in the same transaction.
+
+        The coordinator hears that the last task is done while its worker's Turn is still ending. So this waits a
+        while for other Turns, and a moment for members to read their mail, before it raises RUN_NOT_FINAL.
+        """
+        roster, began = self._as_itself(), monotonic()
+        while True:
+            try:
+                return await self._stop_run(roster.complete_run(self.run_id, summary, turn_id=self.turn_id))
+            except RunrosterError as refusal:
+                waited, blockers = monotonic() - began, passing_blockers(refusal)
+                if not blockers or waited >= max(map(_SECONDS_TO_WAIT_FOR.__getitem__, blockers)):
+                    raise
+            await asyncio.sleep(min(0.02 + waited / 2, 1))
 
     async def pause_run(self) -> Run:
         return await self._stop_run(self._as_itself().pause_run(self.run_id))

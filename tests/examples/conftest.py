@@ -15,11 +15,13 @@ async def launch():
     """Starts an example with a token. Whatever still runs when the test ends is killed."""
     processes = []
 
-    async def launch(token, *command):
-        environment = os.environ | {"RUNROSTER_TOKEN": token, "no_proxy": "127.0.0.1"}
+    async def launch(token, *command, **settings):
+        environment = os.environ | {"RUNROSTER_TOKEN": token, "no_proxy": "127.0.0.1"} | settings
         pipe = asyncio.subprocess.PIPE
         processes.append(
-            await asyncio.create_subprocess_exec(*command, env=environment, stdout=pipe, stderr=pipe)
+            await asyncio.create_subprocess_exec(
+                *command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe
+            )
         )
         return processes[-1]
 
