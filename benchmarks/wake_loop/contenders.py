@@ -122,7 +122,7 @@ class PgQueuer:
     DONE_AT: ClassVar = "SELECT created FROM pgqueuer_log WHERE status = 'successful'"
     NOT_DONE: ClassVar = "SELECT count(*) FROM pgqueuer"
     WORKER_PROCESSES: ClassVar = 1
-    POOL_SIZE: ClassVar = 8
+    POOL_SIZE: ClassVar = SENDERS
     database_url: str
 
     @asynccontextmanager

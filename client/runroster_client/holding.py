@@ -180,8 +180,10 @@ def _ending_by(error: BaseException) -> Ending:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     task = asyncio.current_task()
-    # Work that merely awaited something cancelled has failed. Handing it back would run it again without end.
-    if isinstance(error, KeyboardInterrupt) or (task is not None and task.cancelling()):
+    # Both must hold. Work that merely awaited something cancelled has failed, and so has a TaskGroup that cancelled
+    # its own task over a child's error. Handing those back would run them again without end.
+    was_cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
+    if was_cancelled or isinstance(error, KeyboardInterrupt):
         return handed_back("Its work was cancelled.")
     if isinstance(error, RetryLater):
         return Ending("CANCELLED", "Its handler asked to be woken later.", error.seconds)

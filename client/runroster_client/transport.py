@@ -1,6 +1,7 @@
 """Getting a definite answer from the server: by HTTP or a socket, and again after a failure that may pass."""
 
 import asyncio
+import io
 import json
 import logging
 import math
@@ -21,6 +22,7 @@ from .records import Json
 logger = logging.getLogger("runroster_client")
 
 MOST_CONNECTIONS = 100
+LARGE_BODY_BYTES = 1024 * 1024
 CONNECT_SECONDS = 5
 # The server gives up on a request after 30 s.
 ANSWER_SECONDS = 35
@@ -132,15 +134,17 @@ class Transport:
         return sockets.opened(self._http(), self._url, self._authorization)
 
     async def _post(self, body: str) -> Json:
-        session = self._http()
+        session, data = self._http(), body.encode()
         # A client that makes one call at a time has little to gain from a socket, and a server has only so many.
         if self._posting:
             self._shared.open_soon()
+        # aiohttp wants a large body as a file, which it sends in parts.
+        payload = io.BytesIO(data) if len(data) > LARGE_BODY_BYTES else data
         self._posting += 1
         try:
             async with (
                 self._connections,
-                session.post(self._url, data=body.encode(), allow_redirects=False) as response,
+                session.post(self._url, data=payload, allow_redirects=False) as response,
             ):
                 content = await response.read()
         except (aiohttp.ClientError, OSError) as error:

@@ -57,7 +57,8 @@ async def ask_for(roster: Client, run_id: str, goal: str, after: str | None = No
                 decision = "REQUEST_CHANGES" if wish.strip() else "APPROVE"
                 await roster.decide_approval(run_id, each.approval_id, decision, wish)
         elif event.kind == "RUN_STATUS_CHANGED" and (run := await roster.run(run_id)) and run.completed_at:
-            return print(run_id, run.status, flush=True)
+            print(run_id, run.status, flush=True)
+            return
 
 
 async def main() -> None:
