@@ -26,11 +26,18 @@ def _runroster_host() -> Iterator[_Ask]:
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
     )
 
+    # More than one only after a test's time-out has cut a wait short.
+    unanswered = 0
+
     def ask() -> dict[str, Any]:
+        nonlocal unanswered
         assert host.stdin and host.stdout
         with suppress(BrokenPipeError):
             host.stdin.write(b"\n")
-        if not (line := host.stdout.readline()):
+        unanswered, line = unanswered + 1, b""
+        while unanswered:
+            line, unanswered = host.stdout.readline(), unanswered - 1
+        if not line:
             pytest.fail("Runroster is not running. The first such failure has the cause on stderr.", False)
         return json.loads(line)
 
@@ -41,7 +48,7 @@ def _runroster_host() -> Iterator[_Ask]:
 @pytest.fixture
 def runroster_server(_runroster_host: _Ask) -> Iterator[Server]:
     """A Runroster for this test alone, on an empty database, with its `url` and `tokens` by role."""
-    # The host's answers alternate. One is out of step only if a test's time-out cut a step short.
+    # If a time-out cut the last test's set-up short, the first step only closes that test's server.
     while not (opened := _runroster_host()):
         pass
     yield Server(**opened)

@@ -13,11 +13,11 @@ from .client import Client
 from .errors import RetryLater, RunrosterError
 from .records import Json, TurnOutcome
 
-logger = logging.getLogger("runroster_client")
+logger = logging.getLogger(__name__)
 
 # One read, this often, asks after all the Turns. Heartbeats would tell of a Stop too, but each is a write.
 CHECK_SECONDS = 0.4
-CHECK_TIMEOUT_SECONDS = 2
+CHECK_TIMEOUT_SECONDS = 5
 SESSIONS_PER_CHECK = 256
 RENEWALS_PER_LEASE = 3
 MAX_ERROR_CHARACTERS = 2_000
@@ -104,6 +104,8 @@ class Holder:
                         other.interrupt(hold.interruption)
 
     async def finish(self, hold: Hold) -> None:
+        if hold not in self.held:
+            return
         outcome, error, delay = hold.ending or SHUT_DOWN
         given = hold.session_id, hold.turn_id, outcome, error, None if hold.parent else delay
         try:

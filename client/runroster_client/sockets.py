@@ -13,7 +13,7 @@ import aiohttp
 from .errors import RunrosterError
 from .records import Json
 
-logger = logging.getLogger("runroster_client")
+logger = logging.getLogger(__name__)
 
 Socket = aiohttp.ClientWebSocketResponse
 

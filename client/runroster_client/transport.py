@@ -19,7 +19,7 @@ from . import sockets
 from .errors import RunrosterError
 from .records import Json
 
-logger = logging.getLogger("runroster_client")
+logger = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 100
 LARGE_BODY_BYTES = 1024 * 1024

@@ -1,6 +1,7 @@
 """`Turn`: what a handler is given. Each of its writes is made as that Turn, and has its authority and no more."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -12,6 +13,8 @@ from .client import COORDINATOR, Client
 from .errors import RunrosterError
 from .holding import Hold, Holder, passing_blockers
 from .records import Approval, Json, Run, Wake
+
+logger = logging.getLogger(__name__)
 
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
@@ -103,6 +106,8 @@ class Turn:
         while for other Turns, and a moment for members to read their mail, before it raises RUN_NOT_FINAL.
         """
         roster, began = self._as_itself(), monotonic()
+        if self.metadata:
+            logger.warning("complete_run cannot store the metadata of %r. Use update_run for it.", self)
         while True:
             try:
                 return await self._stop_run(roster.complete_run(self.run_id, summary, turn_id=self.turn_id))

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 from uuid import uuid4
@@ -17,7 +18,7 @@ from .holding import SHUT_DOWN, Hold, Holder
 from .records import Wake
 from .turns import Turn
 
-logger = logging.getLogger("runroster_client")
+logger = logging.getLogger(__name__)
 
 Handler = Callable[[Turn], Awaitable[object]]
 SomeHandler = TypeVar("SomeHandler", bound=Handler)
@@ -42,9 +43,9 @@ class Worker:
         self._handlers: dict[str, Handler] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._has_room = asyncio.Event()
-        # The claim whose answer has yet to come, as a call that takes the seconds to wait.
-        self._open_claim: Callable[[int], Awaitable[list[Wake]]] | None = None
-        # While it runs. The first is given the seconds of grace.
+        # The claim whose answer has yet to come.
+        self._open_claim: Callable[..., Awaitable[list[Wake]]] | None = None
+        # None unless it runs. Its result is the seconds of grace.
         self._stop_asked: asyncio.Future[float] | None = None
         self._stopped = asyncio.Event()
 
@@ -81,8 +82,9 @@ class Worker:
                 for ended in (await asyncio.wait([stop_asked, *loops], return_when="FIRST_COMPLETED"))[0]:
                     ended.result()
                 claiming.cancel()
-                if self._running:
-                    await asyncio.wait(self._running, timeout=stop_asked.result())
+                if self._running and (grace_seconds := stop_asked.result()):
+                    self._holder.start(self._settle_open_claim())
+                    await asyncio.wait(self._running, timeout=grace_seconds)
         finally:
             claiming.cancel()
             try:
@@ -105,14 +107,21 @@ class Worker:
                 await self._stopped.wait()
 
     async def _claim(self) -> None:
+        holder = self._holder
         while True:
             while (room := self._concurrency - len(self._running)) <= 0:
                 self._has_room.clear()
                 await self._has_room.wait()
-            sent_at, claim = monotonic(), self._open_claim or self._new_claim(min(room, MOST_WAKES_PER_CLAIM))
-            self._open_claim = claim
+            sent_at = monotonic()
+            self._open_claim = self._open_claim or partial(
+                holder.roster.claim_wakes,
+                claim_id=str(uuid4()),
+                agent_ids=list(self._handlers),
+                limit=min(room, MOST_WAKES_PER_CLAIM),
+                lease_seconds=holder.lease_seconds,
+            )
             try:
-                wakes = await claim(WAIT_SECONDS)
+                wakes = await self._open_claim(wait_seconds=WAIT_SECONDS)
             except RunrosterError as error:
                 if error.code != "INTERNAL":
                     raise
@@ -127,16 +136,6 @@ class Worker:
             # A server that is stopping answers at once, however long a claim would wait.
             if not wakes and monotonic() - sent_at < 1:
                 await asyncio.sleep(0.1)
-
-    def _new_claim(self, limit: int) -> Callable[[int], Awaitable[list[Wake]]]:
-        claim_id, agent_ids, holder = str(uuid4()), list(self._handlers), self._holder
-        return lambda seconds: holder.roster.claim_wakes(
-            claim_id=claim_id,
-            agent_ids=agent_ids,
-            limit=limit,
-            lease_seconds=holder.lease_seconds,
-            wait_seconds=seconds,
-        )
 
     def _hold(self, wake: Wake, since: float) -> Hold:
         hold = Hold(wake.session_id, wake.turn_id, since)
@@ -161,22 +160,32 @@ class Worker:
         holder = self._holder
         for hold in holder.held:
             hold.interrupt(SHUT_DOWN)
-        holder.start(self._settle_open_claim())
-        await asyncio.wait(holder.tasks, timeout=CLEAN_UP_SECONDS)
-        # What is left has a handler that ignores its cancellation, or a task that was cancelled from outside.
-        if left := [holder.start(holder.finish(hold)) for hold in holder.held]:
-            await asyncio.wait(left, timeout=HAND_BACK_SECONDS)
+        if holder.tasks:
+            await asyncio.wait(holder.tasks, timeout=CLEAN_UP_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HAND_BACK_SECONDS):
+                # What is left has a handler that ignores its cancellation, or a task that was cancelled from outside.
+                await asyncio.gather(*map(holder.finish, holder.held))
+                await self._settle_open_claim()
         if holder.held:
-            logger.warning(
-                "%d Turns could not be handed back, and will lapse with their leases.", len(holder.held)
-            )
+            message = "%d Turns could not be handed back, and will lapse with their leases."
+            logger.warning(message, len(holder.held))
 
     async def _settle_open_claim(self) -> None:
-        """Its answer may have been on the way. Sending it again tells which wakes it got."""
-        if self._open_claim is not None:
-            with suppress(RunrosterError):
-                holds = [self._hold(wake, monotonic()) for wake in await self._open_claim(0)]
-                await asyncio.gather(*map(self._holder.finish, holds))
+        """Hands back the wakes of a claim whose answer was on its way when it was cancelled.
+
+        A replay returns them. But to repeat a claim that got nothing would claim anew, so this first asks with the
+        same id for an agent that does not exist, which conflicts only if the id was used.
+        """
+        if (claim := self._open_claim) is None:
+            return
+        try:
+            await claim(agent_ids=[str(uuid4())])
+        except RunrosterError as refusal:
+            if refusal.code == "IDEMPOTENCY_CONFLICT":
+                with suppress(RunrosterError):
+                    holds = [self._hold(wake, monotonic()) for wake in await claim()]
+                    await asyncio.gather(*map(self._holder.finish, holds))
 
 
 @contextmanager

@@ -15,8 +15,8 @@ SCHEMA = graphql.build_schema((Path(__file__).parents[2] / "docs/schema.graphql"
 DOCUMENTS = {name: value for name, value in vars(documents).items() if name.isupper() and name[0] != "_"}
 MUTATIONS = {name: value for name, value in DOCUMENTS.items() if isinstance(value, documents.Mutation)}
 REPAIRS = {"assignLegacySession", "dismissAnomaly", "deleteSession"}
-# These have no effect where they are left out, or replace none of the input's fields.
-NOT_PARAMETERS = {"DELETE_RUN": {"requestId"}, "RESUME_RUN": {"ifPausedBy"}}
+# deleteRun has no use for its input's requestId, and ifPausedBy is an argument beside resumeRun's input.
+DIFFERENCES = {"DELETE_RUN": {"requestId"}, "RESUME_RUN": {"ifPausedBy"}}
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
@@ -33,7 +33,7 @@ def test_every_mutation_but_the_repairs_has_a_method():
 def test_a_methods_parameters_are_its_inputs_fields(name):
     parameters = set(map(camel_case, inspect.signature(getattr(Client, name.lower())).parameters)) - {"self"}
     input_fields = SCHEMA.type_map[MUTATIONS[name].input_type].fields.keys() - {"asTurn"}
-    assert parameters ^ input_fields == NOT_PARAMETERS.get(name, set())
+    assert parameters ^ input_fields == DIFFERENCES.get(name, set())
 
 
 @pytest.mark.parametrize(("record", "name"), [(NewWorker, "WorkerInput"), (NewTask, "TaskInput")])

@@ -274,7 +274,11 @@ async def test_shutting_down_claims_nothing_new(work, wire, roster, mail, hangin
     async def is_waiting():
         return wire.posts("claimWakes") == 2
 
+    async def delay_claims(piece):
+        await asyncio.sleep(0.3 if b"claimWakes" in piece else 0)
+
     await databases.until(is_waiting)
+    wire.on_request = delay_claims
     await worker.stop()
     assert await ended() == [SHUT_DOWN]
     assert await sql.fetchval("SELECT count(*) FROM agent_org_turns") == 1

@@ -88,6 +88,22 @@ def test_what_was_left_open_has_been_closed():
     assert (list(scratch.iterdir()), processes_of(scratch)) == ([], [])
 
 
+def test_a_set_up_that_times_out_does_not_spoil_the_next_test(start):
+    tests = """
+import signal, pytest
+
+def test_times_out(request):
+    request.getfixturevalue("_runroster_host")
+    signal.signal(signal.SIGALRM, lambda *_: pytest.xfail("Too slow"))
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    request.getfixturevalue("runroster_server")
+
+def test_next(runroster_server):
+    assert ask(runroster_server, "user", "{ viewer { name } }") == {"viewer": {"name": "user"}}
+"""
+    assert "1 passed, 1 xfailed" in (output := start(ASK + tests).communicate(timeout=100)[0]), output
+
+
 def test_a_killed_run_leaves_no_postgres_behind(start, scratch):
     tests = """
 import os, signal
