@@ -62,7 +62,7 @@ class _Commands(click.Group):
 @click.group(
     "runroster",
     cls=_Commands,
-    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets],
+    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets, graphiql.graphiql_link],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
@@ -80,7 +80,7 @@ def main() -> None:
 def serve(host: str, port: int, workers: int) -> None:
     """Serve the GraphQL API and GraphiQL.
 
-    Migrates the database first. The first start prints an admin token, and a link that signs in with it.
+    Migrates the database first. The first start prints an admin token, and a link that signs in to GraphiQL.
     """
     from . import serving
 

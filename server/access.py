@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from time import monotonic
 
-from ..db.access import tokens
+from ..db.access import links, tokens
 from ..db.actors import Actor
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
@@ -45,7 +45,9 @@ class Access:
             return actor
         bearer = _BEARER.fullmatch(authorization) if len(authorization) <= 1024 else None
         if bearer is None:
-            message = "Send Authorization: Bearer TOKEN. `runroster token create` makes a token."
+            message = (
+                "Send Authorization: Bearer TOKEN. Open this address in a browser to see how to get one."
+            )
             raise Refusal(Code.UNAUTHENTICATED, message)
         digest, now = tokens.digest(bearer[1].decode()), monotonic()
         (holder,) = await self._load(tokens.holder, [digest])
@@ -54,6 +56,9 @@ class Access:
                 Code.UNAUTHENTICATED, "This token is unknown, expired or revoked. Ask for a new one."
             )
         actor = tokens.actor_of(holder)
+        if links.is_browser_token(bearer[1].decode()):
+            # Each renewal moves its end, which a remembered actor would not show.
+            return actor
         # Only the usual spelling is remembered, or one token could fill the memory with its variants.
         if len(self._known) < MAX_REMEMBERED and len(authorization) == len("Bearer ") + len(bearer[1]):
             self._known[authorization] = _Known(actor, digest, now, now)

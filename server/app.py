@@ -23,6 +23,7 @@ from . import failures, metrics, watchdog
 from .access import Access
 from .api import Api
 from .graphiql import pages
+from .graphiql.sessions import Sessions
 from .http.endpoint import Endpoint
 from .settings import Settings
 from .websocket.sockets import Sockets
@@ -41,6 +42,7 @@ class App(Starlette):
             Route("/readyz", self._readiness),
             Route("/metrics", self._metrics),
             Route("/graphiql/{name}", partial(pages.file, settings.graphiql_dir)),
+            Route("/graphiql/session/{action}", Sessions().answer, methods=["POST"]),
         ]
         super().__init__(routes=routes, lifespan=App.opened, exception_handlers={HTTPException: _no_route})
         self.settings = settings

@@ -34,6 +34,7 @@ ROWS = [
     Row("token create", "1,000 tokens", "token create {new} --role reader", "\n"),
     Row("token list", "1,000 tokens", "token list", "holder-4"),
     Row("token revoke", "1,000 tokens", "token revoke {token}", "evoked"),
+    Row("graphiql-link", "1,000 tokens", "graphiql-link", "#link="),
     Row("demo", _DATABASE, "demo {new}", "{new}"),
     Row("timeline", _DATABASE, f"timeline {dataset.conversation(0)}", "Round {runs} "),
     Row("timeline --json", _DATABASE, f"timeline {dataset.conversation(0)} --json", "Round {runs} "),

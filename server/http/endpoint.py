@@ -61,7 +61,7 @@ class Endpoint:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         accept = headers.get(b"accept", b"")
         if scope["method"] in ("GET", "HEAD") and b"html" in accept and media.prefers_html(accept):
-            return await pages.page(self._settings.graphiql_dir, scope["path"])(scope, receive, send)
+            return await pages.page(self._settings.graphiql_dir, scope)(scope, receive, send)
 
         started, request_id = perf_counter(), logs.begin_request(headers)
         media_type = media.answer_type(accept)

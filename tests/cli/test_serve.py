@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 
 import psutil
 import pytest
@@ -16,13 +17,36 @@ NOTHING = {"data": {"conversations": {"nodes": []}}}
 
 def test_only_the_first_start_prints_an_admin_token_and_its_link(runroster):
     with runroster.serving() as first:
-        assert f" {first.url}#token={first.token}\n" in first.output
+        assert f" {first.url}#link=" in first.output
+        assert first.output.count(first.token) == 1
         assert first.post(first.token, QUERY).json() == NOTHING
-    assert [token["role"] for token in json.loads(runroster.output("token", "list", "--json"))] == ["admin"]
+    listed = json.loads(runroster.output("token", "list", "--json"))
+    assert [(token["role"], bool(token["expiresAt"])) for token in listed] == [
+        ("admin", False),
+        ("admin", True),
+    ]
     runroster.output("token", "revoke", "admin")
     with runroster.serving() as second:
         assert second.token is None
+        assert "#link=" not in second.output
         assert second.post(first.token, QUERY).status_code == 401
+
+
+def test_the_commands_that_serve_suggests_work_in_a_terminal_with_no_settings(tmp_path):
+    runroster = Commands(data_dir=tmp_path / "it's data")
+    runroster.output("token", "create", "first", "--role", "reader")
+    with runroster.serving() as server:
+        suggested = [line.partition(", run: ")[2] for line in server.output.splitlines()[:-1]]
+        terminal = {"env": {"PATH": os.defpath}, "cwd": "/", "shell": True, "text": True}
+        token, link = (subprocess.check_output(command, **terminal).strip() for command in suggested)
+        assert server.post(token, QUERY).json() == NOTHING
+        assert link.startswith(f"{server.url}#link=")
+
+
+def test_serve_names_the_database_variable_and_never_prints_its_value(runroster, database_url):
+    with runroster.serving() as server:
+        assert "run, with the server's RUNROSTER_DATABASE_URL set: " in server.output
+        assert database_url not in server.output
 
 
 def test_of_replicas_that_start_together_on_an_empty_database_one_prints_the_token(empty_database_url):
