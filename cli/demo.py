@@ -16,6 +16,7 @@ from .client import Client
 from .terminal import plain
 
 _UNREAD = "query($id: String!) { run(runId: $id) { messages(unreadOnly: true) { nodes { messageId } } } }"
+_TENANT = "query($id: String!) { conversation(conversationId: $id) { tenant } }"
 _STATUS = "query($id: String!) { run(runId: $id) { completedAt } }"
 _SHARED_INPUTS = {"failRun": "EndRunInput", "cancelRun": "EndRunInput"}
 
@@ -24,12 +25,19 @@ def record(conversation_id: str) -> None:
     client.run(lambda api: _record(api, conversation_id))
     name, worker = (plain(shlex.quote(conversation_id + suffix)) for suffix in ("", "-run-1-researcher"))
     click.echo(f"The Conversation {name} is ready. Try:")
-    click.echo(f"  runroster timeline {name}\n  runroster owner {worker}\n  runroster serve")
+    for command in (f"timeline {name}", f"events {name}", f"owner {worker}", "runs", "serve"):
+        click.echo(f"  runroster {command}")
+    click.echo(
+        "No worker claims the last Run's mail, so after a minute `runs` and `timeline` show it as stalled."
+    )
 
 
 async def _record(api: Client, conversation_id: str) -> None:
     about = {"title": "Add a CSV export to billing", "agentId": "lead", "labels": ["demo", "billing"]}
-    await _mutate(api, "createConversation", conversationId=conversation_id, **about)
+    # A tenant is set once, so one that was recorded earlier stays as it is.
+    earlier = (await api.execute(_TENANT, id=conversation_id))["conversation"]
+    tenant = earlier["tenant"] if earlier else "acme"
+    await _mutate(api, "createConversation", conversationId=conversation_id, tenant=tenant, **about)
     for number, play in enumerate((_research, _failed_attempt, _build, _release), start=1):
         run = _Run(api, conversation_id, number)
         try:

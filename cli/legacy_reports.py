@@ -1,27 +1,27 @@
 """What `runroster import` and `runroster anomalies` print."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Column, Table
 
 from ..importer import rows
 from ..importer.findings import Finding
 from ..importer.reports import Adjustment, Reason, Report
+from . import json_output, progress
 from .terminal import plain
 
 if TYPE_CHECKING:
     from .client import Client, Data
 
 _PAGE = """
-query($resolved: Boolean!, $after: String) {
-  anomalies(first: 100, after: $after, resolved: $resolved) {
-    pageInfo { hasNextPage endCursor }
+query($resolved: Boolean!, $size: Int!, $cursor: String) {
+  anomalies(first: $size, after: $cursor, resolved: $resolved) {
+    pageInfo { more: hasNextPage cursor: endCursor }
     nodes { anomalyId kind conversationId runIds sessionIds explanation resolvedAt }
   }
 }"""
@@ -29,10 +29,8 @@ query($resolved: Boolean!, $after: String) {
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Reading the file", total=None)
-        yield lambda done, total: bar.update(task, description="Importing", completed=done, total=total)
+    with progress.bar("Reading the file") as update:
+        yield lambda done, total: update("Importing", done, total)
 
 
 def _left_behind(report: Report) -> list[tuple[str, Reason, int]]:
@@ -100,25 +98,15 @@ def list_anomalies(resolved: bool, as_json: bool) -> None:
     from . import client
 
     async def work(api: "Client") -> None:
-        count = 0
-        async for anomaly in _anomalies(api, resolved):
-            if as_json:
-                click.echo((",\n  " if count else "[\n  ") + json.dumps(anomaly), nl=False)
-            else:
-                click.echo(("\n" if count else "") + _describe(anomaly))
-            count += 1
+        anomalies = api.nodes(_PAGE, "anomalies", resolved=resolved)
         if as_json:
-            click.echo("\n]" if count else "[]")
-        elif not count:
+            await json_output.print_document(anomalies)
+            return
+        count = 0
+        async for anomaly in anomalies:
+            click.echo(("\n" if count else "") + _describe(anomaly))
+            count += 1
+        if not count:
             click.echo(f"There are no {'resolved' if resolved else 'open'} anomalies.")
 
     client.run(work)
-
-
-async def _anomalies(api: "Client", resolved: bool) -> AsyncIterator["Data"]:
-    after, more = None, True
-    while more:
-        page = (await api.execute(_PAGE, resolved=resolved, after=after))["anomalies"]
-        for anomaly in page["nodes"]:
-            yield anomaly
-        after, more = page["pageInfo"]["endCursor"], page["pageInfo"]["hasNextPage"]

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..db.errors import Refusal
-from . import graphiql, legacy
+from . import graphiql, history, legacy
 from .terminal import json_option, plain
 
 _EPILOG = """\b
@@ -62,7 +62,7 @@ class _Commands(click.Group):
 @click.group(
     "runroster",
     cls=_Commands,
-    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets, graphiql.graphiql_link],
+    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets, graphiql.graphiql_link, *history.COMMANDS],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
@@ -161,19 +161,6 @@ def demo(conversation_id: str) -> None:
     from . import demo
 
     demo.record(conversation_id)
-
-
-@main.command()
-@click.argument("conversation_id")
-@json_option
-def timeline(conversation_id: str, as_json: bool) -> None:
-    """Draw a Conversation's Runs, oldest first.
-
-    Each comes with its status, duration, lineage and workers.
-    """
-    from . import timeline
-
-    timeline.show(conversation_id, as_json)
 
 
 @main.command()

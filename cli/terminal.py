@@ -1,7 +1,7 @@
 """Text and times as the commands print them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -19,5 +19,32 @@ def plain(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def moment(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+def excerpt(text: str, characters: int = 100) -> str:
+    return plain(text[:characters]) + ("…" if len(text) > characters else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(time: str) -> str:
+    """For a time as the API gives it, which is always in UTC."""
+    return f"{time[:10]} {time[11:19]} UTC"
+
+
+def age(time: str) -> str:
+    return duration(datetime.now(UTC) - datetime.fromisoformat(time))
+
+
+def duration(span: timedelta) -> str:
+    # The database's clock may be ahead of this machine's.
+    span = max(span, timedelta())
+    minutes, seconds = divmod(span.seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    if span.days:
+        return f"{span.days}d {hours}h"
+    if hours:
+        return f"{hours}h {minutes}m"
+    if minutes:
+        return f"{minutes}m {seconds}s"
+    return f"{seconds}s" if seconds else f"{span.microseconds // 1000}ms"

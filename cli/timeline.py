@@ -1,122 +1,149 @@
 """`runroster timeline`. Runs are printed a page at a time, so memory does not grow with their number."""
 
-import json
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 
-from ..db import errors
-from ..resolvers import limits
-from . import client
-from .client import Client, Data
-from .terminal import moment, plain
+from ..db.enums import PauseCause, RunStatus, Stall, WakeState
+from ..db.errors import not_found
+from . import client, json_output, targets
+from .client import BACKWARD, Client, Data, paged_query
+from .terminal import age, counted, duration, excerpt, moment, plain
 
-_HEAD = "query($id: String!) { conversation(conversationId: $id) { conversationId title runCount } }"
-# Runs are listed newest first, so the oldest are on the last page.
-_PAGE = """
-query($id: String!, $size: Int!, $before: String) {
-  conversation(conversationId: $id) {
-    runs(last: $size, before: $before) {
-      pageInfo { hasPreviousPage startCursor }
-      nodes {
-        runId number status pausedBy goal summary endReason createdAt completedAt
-        continuedFrom { runId number }
-        members { memberId role status session { sessionId } }
-      }
-    }
-  }
+_HEAD = "query($id: String!) { conversation(conversationId: $id) { conversationId title tenant runCount } }"
+_RUN = """
+fragment run on Run {
+  runId number status pausedBy goal summary endReason createdAt completedAt
+  continuedFrom { runId number }
+  members { memberId role status session { sessionId agentId } }
 }"""
+# Runs are listed newest first, so the oldest are on the last page.
+_PAGE = (
+    paged_query("conversation", f"runs(last: $size, before: $cursor) {{ {BACKWARD} nodes {{ ...run }} }}")
+    + _RUN
+)
+_LIVE = f"""
+query($id: String!) {{
+  run(runId: $id) {{
+    ...run
+    updatedAt
+    view {{ stalls }}
+    members {{ wakeState }}
+    events(last: 1, kind: [RUN_STATUS_CHANGED]) {{ nodes {{ actor createdAt }} }}
+  }}
+}} {_RUN}"""
+
 _COLOURS = {"COMPLETED": "green", "FAILED": "red", "RUNNING": "cyan", "STARTING": "cyan", "PAUSED": "yellow"}
 _NOTES = {"goal": "Goal", "summary": "Summary", "endReason": "Reason"}
-_EXCERPT_CHARACTERS = 100
+PAUSES = {
+    PauseCause.USER: "by {}",
+    PauseCause.COORDINATOR: "by {}",
+    PauseCause.RECOVERY: "when {} recovered the Conversation",
+    PauseCause.BUDGET: "when a claim by {} found its wake budget spent",
+}
+STALLS = {
+    Stall.WAKES_EXHAUSTED: "a member has failed all its wakes. Message or respawn it",
+    Stall.UNCLAIMED_MAIL: "a member has mail, and no worker claims its wake",
+    Stall.UNSTARTED_TURN: "a Turn is queued, and nobody starts it",
+    Stall.BLOCKED_BY_EARLIER_RUN: "the coordinator has mail, but is still in a Turn of another Run",
+    Stall.UNLEASED_TURN: "a Turn has run for long with no lease, so its holder may be dead",
+    Stall.IDLE: "nobody is working, and nobody has ended the Run",
+    Stall.AWAITING_RESUME: "it paused by itself, and nobody has resumed it",
+}
 
 
-def show(conversation_id: str, as_json: bool) -> None:
+def show(identifier: str, kind: str | None, as_json: bool) -> None:
     async def work(api: Client) -> None:
-        head = await _conversation(api, _HEAD, conversation_id)
-        await (_print_json if as_json else _draw)(head, _pages(api, conversation_id))
+        found = await targets.find_all(
+            api, identifier, [kind] if kind else ["conversation", "run", "session"]
+        )
+        if "conversation" in found and len(found) > 1:
+            # A script that names a Conversation must not fail on the day that some Run takes the same id.
+            click.echo(plain(f"{targets.ambiguity(identifier, found)} This is the Conversation."), err=True)
+        conversation_id, run_id = found.get("conversation") or targets.only(identifier, found)
+        head = (await api.execute(_HEAD, id=conversation_id))["conversation"]
+        if head is None:
+            raise not_found("Conversation", conversation_id, "the id")
+        runs = _runs(api, conversation_id)
+        if as_json:
+            await json_output.print_document(head | {"selectedRunId": run_id, "runs": runs})
+            return
+        click.echo(_title(head))
+        async for run in runs:
+            mark = click.style(f"  ◀ {plain(identifier)}", bold=True) if run["runId"] == run_id else ""
+            click.echo("\n".join(["│", _heading(run) + mark, *_details(run)]))
 
     client.run(work)
 
 
-async def _conversation(api: Client, document: str, conversation_id: str, **variables: object) -> Data:
-    conversation = (await api.execute(document, id=conversation_id, **variables))["conversation"]
-    if conversation is None:
-        raise errors.not_found("Conversation", conversation_id, "the id")
-    return conversation
+async def _runs(api: Client, conversation_id: str) -> AsyncIterator[Data]:
+    async for page in api.pages(_PAGE, "conversation.runs", id=conversation_id):
+        for run in reversed(page["nodes"]):
+            more = {} if run["completedAt"] else await _as_live(api, run["runId"])
+            yield run | {"pausedAt": None, "pausedByActor": None, "stalls": []} | more
 
 
-async def _pages(api: Client, conversation_id: str) -> AsyncIterator[list[Data]]:
-    size, before, more = limits.MAX_PAGE_SIZE, None, True
-    while more:
-        try:
-            page = (await _conversation(api, _PAGE, conversation_id, size=size, before=before))["runs"]
-        except errors.Refusal as refusal:
-            # A full page of Runs with very long texts is more than one answer may hold.
-            if refusal.code != errors.Code.LIMIT_EXCEEDED or size == 1:
-                raise
-            size //= 2
-            continue
-        if page["nodes"]:
-            yield page["nodes"][::-1]
-        before, more = page["pageInfo"]["startCursor"], page["pageInfo"]["hasPreviousPage"]
+async def _as_live(api: Client, run_id: str) -> Data:
+    """The Run again, with what only a live one has. It is read apart, since at most one of thousands is live."""
+    run = (await api.execute(_LIVE, id=run_id))["run"]
+    if run is None:
+        return {}
+    changed_at, changes = run.pop("updatedAt"), run.pop("events")["nodes"]
+    if run["status"] == RunStatus.PAUSED:
+        # An imported pause has no Event, and one of another time is of a change since the Run was read.
+        actors = (event["actor"] for event in changes if event["createdAt"] == changed_at)
+        run |= {"pausedAt": changed_at, "pausedByActor": next(actors, None)}
+    return run.pop("view") | run
 
 
-async def _print_json(head: Data, pages: AsyncIterator[list[Data]]) -> None:
-    click.echo(json.dumps(head).removesuffix("}") + ', "runs": [', nl=False)
-    separator = "\n"
-    async for runs in pages:
-        click.echo(separator + ",\n".join(map(json.dumps, runs)), nl=False)
-        separator = ",\n"
-    click.echo("\n]}")
-
-
-async def _draw(head: Data, pages: AsyncIterator[list[Data]]) -> None:
-    count = f"({head['runCount']:,} Run{'' if head['runCount'] == 1 else 's'})"
+def _title(head: Data) -> str:
+    tenant = f", tenant {plain(head['tenant'])}" if head["tenant"] else ""
     name = click.style(f"Conversation {plain(head['conversationId'])}", bold=True)
-    click.echo("  ".join(filter(None, [name, _excerpt(head["title"] or ""), count])))
-    async for runs in pages:
-        click.echo("\n".join(line for run in runs for line in ("│", _heading(run), *_details(run))))
+    facts = f"({counted(head['runCount'], 'Run')}{tenant})"
+    return "  ".join(filter(None, [name, excerpt(head["title"] or ""), facts]))
 
 
 def _heading(run: Data) -> str:
-    colour = _COLOURS.get(run["status"])
+    colour, began = _COLOURS.get(run["status"]), run["createdAt"]
     status = run["status"] + (f" by {run['pausedBy'].lower()}" if run["pausedBy"] else "")
-    began = datetime.fromisoformat(run["createdAt"])
     if run["completedAt"]:
-        mark, lasted = "●", f"took {duration(datetime.fromisoformat(run['completedAt']) - began)}"
+        span = datetime.fromisoformat(run["completedAt"]) - datetime.fromisoformat(began)
+        mark, lasted = "●", f"took {duration(span)}"
     else:
-        mark, lasted = "○", f"live for {duration(datetime.now(UTC) - began)}"
+        mark, lasted = "○", f"live for {age(began)}"
     name = click.style(f"{mark} Run {run['number']}", fg=colour, bold=True)
     return f"{name}  {plain(run['runId'])}  {click.style(status, fg=colour)}  {moment(began)}, {lasted}"
 
 
 def _details(run: Data) -> list[str]:
-    rows = [(label, _excerpt(run[field])) for field, label in _NOTES.items() if run[field]]
+    rows = [(label, excerpt(run[field])) for field, label in _NOTES.items() if run[field]]
     if earlier := run["continuedFrom"]:
         rows.insert(0, ("Continues", f"Run {earlier['number']} ({plain(earlier['runId'])})"))
     workers = [member for member in run["members"] if member["role"] == "WORKER"]
     width = max((len(worker["memberId"]) for worker in workers), default=0)
     for worker in workers:
-        line = f"{worker['memberId']:{width}}  {worker['status']:7}  {worker['session']['sessionId']}"
-        rows.append(("Worker", plain(line)))
+        session_id, agent_id = worker["session"]["sessionId"], worker["session"]["agentId"]
+        agent = "" if agent_id in (None, worker["memberId"]) else f"  agent {agent_id}"
+        rows.append(
+            ("Worker", plain(f"{worker['memberId']:{width}}  {worker['status']:7}  {session_id}{agent}"))
+        )
+    if not run["completedAt"]:
+        rows += _hindrances(run)
     return [f"│   {label:9}  {text}" for label, text in rows]
 
 
-def _excerpt(text: str) -> str:
-    return plain(text[:_EXCERPT_CHARACTERS]) + ("…" if len(text) > _EXCERPT_CHARACTERS else "")
-
-
-def duration(span: timedelta) -> str:
-    # The database's clock may be ahead of this machine's.
-    span = max(span, timedelta())
-    minutes, seconds = divmod(span.seconds, 60)
-    hours, minutes = divmod(minutes, 60)
-    if span.days:
-        return f"{span.days}d {hours}h"
-    if hours:
-        return f"{hours}h {minutes}m"
-    if minutes:
-        return f"{minutes}m {seconds}s"
-    return f"{seconds}s" if seconds else f"{span.microseconds // 1000}ms"
+def _hindrances(run: Data) -> list[tuple[str, str]]:
+    rows = []
+    if paused_at := run["pausedAt"]:
+        actor = run["pausedByActor"]
+        cause = f", {PAUSES[run['pausedBy']].format(plain(actor))}" if actor and run["pausedBy"] else ""
+        rows.append(("Paused", f"{moment(paused_at)} ({age(paused_at)} ago){cause}"))
+    with_mail = [member for member in run["members"] if member.get("wakeState") not in (None, WakeState.NONE)]
+    if with_mail:
+        rows.append(
+            ("Has mail", plain(", ".join(f"{each['memberId']} ({each['wakeState']})" for each in with_mail)))
+        )
+    return rows + [
+        ("Stalled", f"{click.style(stall, fg='red')}: {STALLS[stall]}.") for stall in run["stalls"]
+    ]

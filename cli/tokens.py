@@ -1,10 +1,6 @@
 """`runroster token`."""
 
-import asyncio
 import json
-from collections.abc import Awaitable, Callable
-from datetime import datetime
-from typing import TypeVar
 
 import click
 from rich.console import Console
@@ -14,13 +10,10 @@ from rich.text import Text
 from ..db import errors, times, values
 from ..db.access import tokens
 from ..db.actors import Scope
-from ..db.engine.database import Database
 from ..db.enums import Role
 from . import durations
-from .environment import database_url
+from .environment import with_database
 from .terminal import moment, plain
-
-T = TypeVar("T")
 
 _SCOPES = {"tenant": "tenant", "conversationId": "Conversation"}
 
@@ -39,12 +32,14 @@ def create(
     elif conversation_id is not None:
         scope = Scope(None, values.identifier(conversation_id, "--conversation"))
     seconds = None if expires_in is None else durations.seconds(expires_in, "--expires-in")
-    click.echo(_run(lambda database: tokens.create(database, name, Role(role.lower()), scope, seconds)))
+    click.echo(
+        with_database(lambda database: tokens.create(database, name, Role(role.lower()), scope, seconds))
+    )
 
 
 def revoke(name: str) -> None:
     values.identifier(name, "NAME")
-    _run(lambda database: tokens.revoke(database, name))
+    with_database(lambda database: tokens.revoke(database, name))
     click.echo(f"Revoked {plain(name)}.")
 
 
@@ -62,7 +57,7 @@ def show(as_json: bool) -> None:
             "expiresAt": _text(row["expires_at"]),
             "revokedAt": _text(row["revoked_at"]),
         }
-        for row in _run(lambda database: database.fetch(tokens.listing()))
+        for row in with_database(lambda database: database.fetch(tokens.listing()))
     ]
     if as_json:
         click.echo(json.dumps(listed, indent=2))
@@ -75,18 +70,9 @@ def show(as_json: bool) -> None:
             reach = next((f"{noun} {token[key]}" for key, noun in _SCOPES.items() if token[key]), "all")
             stamps = (token[key] for key in ("createdAt", "expiresAt", "revokedAt"))
             texts = (Text(plain(text or "")) for text in (token["name"], token["role"], reach))
-            table.add_row(*texts, *(stamp and moment(datetime.fromisoformat(stamp)) for stamp in stamps))
+            table.add_row(*texts, *(stamp and moment(stamp) for stamp in stamps))
         Console().print(table)
 
 
 def _text(time: times.Time | None) -> str | None:
     return None if time is None else times.rfc3339(time)
-
-
-def _run(work: Callable[[Database], Awaitable[T]]) -> T:
-    async def on(url: str) -> T:
-        async with Database.open(url) as database:
-            return await work(database)
-
-    with database_url() as url:
-        return asyncio.run(on(url))

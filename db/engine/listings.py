@@ -1,7 +1,7 @@
 """The one way to page: by keyset, for many parents in one statement."""
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from sqlalchemy import Integer, Text, func, select, true, tuple_
 
 from ..rows import Row
 from ..tables import Expression, SelectQuery, TableColumn, Texts
+from .database import Database
 from .lookups import ListLookup
 
 
@@ -85,6 +86,20 @@ def page(listing: Listing, form: PageForm) -> ListLookup[..., Row]:
     # Cursors are made of these.
     lookup.essential |= {column.name for column in listing.order}
     return lookup
+
+
+async def every_page(
+    database: Database, listing: Listing, size: int, parent: str = "", filters: Mapping[str, object] = {}
+) -> AsyncIterator[list[Any]]:
+    """For a command that goes through a whole listing which the API does not offer."""
+    after: list[object] = []
+    while True:
+        form = PageForm(backward=False, after=bool(after), before=False, filters=tuple(filters))
+        key = (parent, size, *after, *filters.values())
+        if not (rows := (await page(listing, form).fetch(database, [key])).get(key)):
+            return
+        yield rows
+        after = [rows[-1][column.name] for column in listing.order]
 
 
 def _sides(form: PageForm) -> list[str]:

@@ -37,11 +37,11 @@ def _time_of(conversation_id: object, sequence: object) -> SelectQuery:
     return found.correlate_except(events)
 
 
-_last_event_at = _time_of(_conversation.conversation_id, _conversation.last_event_sequence).scalar_subquery()
+LAST_EVENT_AT = _time_of(_conversation.conversation_id, _conversation.last_event_sequence).scalar_subquery()
 LATEST = by(
     Latest,
     select(
-        *_conversation["conversation_id", "last_event_sequence"], _last_event_at.label("last_event_at")
+        *_conversation["conversation_id", "last_event_sequence"], LAST_EVENT_AT.label("last_event_at")
     ).where(visibility.CONVERSATION),
     _conversation.conversation_id,
     home="conversation_id",

@@ -3,7 +3,7 @@
 from sqlalchemy import Insert, LargeBinary, exists, func, literal, select
 from sqlalchemy.dialects.postgresql import insert
 
-from ..engine.statements import TextValue
+from ..engine.statements import Query, TextValue, statement
 from ..tables import Expression, retired_ids
 
 
@@ -22,6 +22,12 @@ def message(conversation_id: TextValue, message_id: TextValue | None) -> Express
 
 def has(digest: Expression) -> Expression:
     return exists().where(retired_ids.c.digest == digest).correlate_except(retired_ids)
+
+
+@statement(tuple[bool])
+def names_any(identifier: str) -> Query:
+    """Whether a Conversation, Session or Run with this id was deleted."""
+    return select(has(session(identifier)) | has(run(identifier)))
 
 
 def retire(digest: Expression, *where: Expression) -> Insert:

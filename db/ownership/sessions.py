@@ -35,6 +35,13 @@ OF_RUN = Listing(
     parent=_mapping.run_id,
     unfiltered=(_mapping.position > 0,),
 )
+# The legacy Sessions of a Conversation that are in none of its Runs.
+UNMAPPED_IDS = Listing(
+    "unmapped sessions",
+    select(_session.session_id).where(_session.role.is_(None)),
+    (_session.session_id,),
+    parent=_session.conversation_id,
+)
 
 
 class SessionInput(TypedDict):

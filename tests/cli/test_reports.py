@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from runroster.cli import client, timeline
+from runroster.cli import client, terminal
+from support import databases
 
 HOSTILE = "\x1b[2J[bold]red[/]\r\n\x9b\u202e"
 
@@ -40,7 +41,7 @@ def test_the_demo_has_lineage_a_failed_run_and_a_live_one(runroster):
         ("demo-run-4", "RUNNING", 3),
     ]
     drawn = re.sub(r"  \d{4}-.* UTC, (took|live for) .*", r" \1", runroster.output("timeline", "demo"))
-    assert drawn.splitlines()[0] == "Conversation demo  Add a CSV export to billing  (4 Runs)"
+    assert drawn.splitlines()[0] == "Conversation demo  Add a CSV export to billing  (4 Runs, tenant acme)"
     assert drawn.split("│\n")[2].splitlines() == [
         "● Run 2  demo-run-2  FAILED took",
         "│   Continues  Run 1 (demo-run-1)",
@@ -59,6 +60,21 @@ def test_running_the_demo_again_changes_nothing(runroster, execute, meddling):
     before = execute(last_event)
     runroster.output("demo")
     assert execute(last_event) == before
+
+
+def test_the_demo_comes_to_show_a_stall(runroster, database_url):
+    runroster.output("demo")
+    databases.execute_now(database_url, "UPDATE agent_org_mailboxes SET due_at = due_at - interval '61 s'")
+    (live,) = json.loads(runroster.output("runs", "--tenant", "acme", "--status", "live", "--json"))
+    assert (live["runId"], live["stalls"]) == ("demo-run-4", ["UNCLAIMED_MAIL"])
+
+
+def test_a_demo_that_was_recorded_with_no_tenant_is_left_without_one(runroster, execute):
+    about = 'title: "Add a CSV export to billing", agentId: "lead", labels: ["demo", "billing"]'
+    execute(f'mutation {{ createConversation(input: {{conversationId: "demo", {about}}}) {{ changed }} }}')
+    runroster.output("demo")
+    found = execute('{ conversation(conversationId: "demo") { tenant runCount } }')
+    assert found == {"conversation": {"tenant": None, "runCount": 4}}
 
 
 def test_owner_names_the_run_and_the_step(runroster):
@@ -91,7 +107,7 @@ def test_owner_says_why_no_run_owns_a_session(runroster, execute):
 def test_an_unknown_id_is_one_line(runroster):
     assert (
         runroster.failure("timeline", "nobody", "--json")
-        == "There is no Conversation 'nobody'. Check the id."
+        == "There is no Conversation, Run or Session 'nobody'. Check the id."
     )
     assert runroster.failure("owner", "nobody") == "There is no Session 'nobody'. Check the id."
 
@@ -123,4 +139,4 @@ def test_users_text_reaches_the_terminal_as_text(runroster, execute):
     [(-1, "0ms"), (0.25, "250ms"), (59, "59s"), (61, "1m 1s"), (3660, "1h 1m"), (90000, "1d 1h")],
 )
 def test_a_duration_shows_its_two_largest_units(seconds, shown):
-    assert timeline.duration(timedelta(seconds=seconds)) == shown
+    assert terminal.duration(timedelta(seconds=seconds)) == shown
