@@ -3,15 +3,13 @@
 import json
 
 import click
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from ..db import errors, times, values
 from ..db.access import tokens
 from ..db.actors import Scope
 from ..db.enums import Role
 from . import durations
+from .columns import Columns
 from .environment import with_database
 from .terminal import moment, plain
 
@@ -64,14 +62,14 @@ def show(as_json: bool) -> None:
     elif not listed:
         click.echo("There are no tokens. Make one with: runroster token create NAME --role ROLE")
     else:
-        name, scope = Column("Name", overflow="fold"), Column("Scope", overflow="fold")
-        table = Table(name, "Role", scope, "Created", "Expires", "Revoked", box=None, pad_edge=False)
+        rows = []
         for token in listed:
             reach = next((f"{noun} {token[key]}" for key, noun in _SCOPES.items() if token[key]), "all")
             stamps = (token[key] for key in ("createdAt", "expiresAt", "revokedAt"))
-            texts = (Text(plain(text or "")) for text in (token["name"], token["role"], reach))
-            table.add_row(*texts, *(stamp and moment(stamp) for stamp in stamps))
-        Console().print(table)
+            rows.append(
+                [token["name"], token["role"], reach, *(moment(each) if each else "-" for each in stamps)]
+            )
+        Columns("Name", "Role", "Scope", "Created", "Expires", "Revoked").print(rows)
 
 
 def _text(time: times.Time | None) -> str | None:
