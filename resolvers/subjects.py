@@ -2,57 +2,110 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from operator import itemgetter
+from typing import Any, assert_never
 
 from ..db import json_text, tables
+from ..db.control import messages
 from ..db.engine import lookups
+from ..db.engine.lookups import Lookup, Wanted
 from ..db.enums import ENDED_STATUSES, ApprovalStatus, EventKind
 from ..db.json_text import JsonObject
-from ..db.work import turns
+from ..db.ownership import members, runs
+from ..db.work import turn_endings, turns
 from ..executor import Parents, Resolver, Typed
 from . import global_ids, nodes
 from .context import Context
+from .loaders import Keys
 
 _Subject = tuple[str, Any]
+_Load = Callable[[Lookup[..., Any], Keys, Wanted], Awaitable[list[Any]]]
+
+_OF_TURN = frozenset({"session_id", "turn_id", "created_at", "position"})
 
 
-def _of(kind: EventKind, conversation_id: str, details: JsonObject) -> Iterator[_Subject]:
-    """The type and key of each."""
-    run_id, session_id = details.get("runId"), details.get("sessionId")
-    conversation, run = ("Conversation", conversation_id), ("Run", run_id)
-    match kind:
-        case EventKind.CONVERSATION_CREATED | EventKind.CONVERSATION_IMPORTED | EventKind.RUN_DELETED:
-            yield conversation
-        case EventKind.CONVERSATION_UPDATED:
-            yield conversation
-            if "title" in details.get("fields", ()):
-                yield "Session", conversation_id
-        case EventKind.RUN_CREATED | EventKind.RUN_STATUS_CHANGED | EventKind.RUN_UPDATED:
-            yield run
-            # Its `liveRun` has changed.
-            if kind == EventKind.RUN_CREATED or details.get("status") in ENDED_STATUSES:
-                yield conversation
-        case EventKind.SESSION_MAPPED:
-            yield from (("Session", key) for key in (session_id, details.get("replacesSessionId")) if key)
-            yield run
-        case EventKind.WAKES_EXHAUSTED:
-            yield "Session", session_id
-        case EventKind.TURN_STATUS_CHANGED:
-            yield "Turn", (session_id, details["turnId"], run_id)
-        case EventKind.MESSAGE_SENT | EventKind.MESSAGES_READ:
-            yield from (
-                ("Message", (run_id, key)) for key in details.get("messageIds") or [details["messageId"]]
-            )
-        case EventKind.TASK_CHANGED:
-            yield "Task", (run_id, details["taskId"])
-        case EventKind.APPROVAL_CHANGED:
-            yield "Approval", (run_id, details["approvalId"])
-            # From now on the task requires approval.
-            if details["status"] == ApprovalStatus.PENDING and "taskId" in details:
-                yield "Task", (run_id, details["taskId"])
-        case EventKind.SESSION_DELETED:
-            return
+class _Change:
+    """The type and key of each object that one Event changed. A Member and a Run View change with what they count."""
+
+    def __init__(self, event: Any, details: JsonObject, load: _Load) -> None:
+        self._kind: EventKind = event["kind"]
+        self._time, self._details, self._load = event["created_at"], details, load
+        self._conversation_id, self._run_id = event["conversation_id"], details.get("runId")
+
+    async def subjects(self) -> list[_Subject]:
+        details, run_id, session_id = self._details, self._run_id, self._details.get("sessionId")
+        conversation, root = ("Conversation", self._conversation_id), ("Session", self._conversation_id)
+        run, view = ("Run", run_id), ("RunView", run_id)
+        match self._kind:
+            case EventKind.CONVERSATION_CREATED | EventKind.CONVERSATION_IMPORTED | EventKind.RUN_DELETED:
+                return [conversation, root]
+            case EventKind.CONVERSATION_UPDATED:
+                return [conversation, root] if "title" in details.get("fields", ()) else [conversation]
+            case EventKind.RUN_CREATED:
+                return [run, conversation, root, view, *self._members([members.COORDINATOR])]
+            case EventKind.RUN_UPDATED:
+                return [run]
+            case EventKind.RUN_STATUS_CHANGED:
+                # At the end, `liveRun` and the root's `ownerRun` change.
+                above = [conversation, root] if details.get("status") in ENDED_STATUSES else []
+                return [run, *above, view, *await self._held_or_stopped()]
+            case EventKind.SESSION_MAPPED:
+                mapped = [("Session", key) for key in (session_id, details.get("replacesSessionId")) if key]
+                return [*mapped, run, view, *self._members([details.get("memberId")])]
+            case EventKind.WAKES_EXHAUSTED:
+                return [("Session", session_id), view, *self._members([details["memberId"]])]
+            case EventKind.TURN_STATUS_CHANGED:
+                turn = "Turn", (session_id, details["turnId"], run_id)
+                return [turn, ("Session", session_id), view, *await self._busy_or_freed(session_id)]
+            case EventKind.MESSAGE_SENT:
+                return [
+                    ("Message", (run_id, details["messageId"])),
+                    view,
+                    *self._members([details["toMemberId"]]),
+                ]
+            case EventKind.MESSAGES_READ:
+                keys = [(run_id, message_id) for message_id in details["messageIds"]]
+                read = await self._load(messages.BY_ID, keys, frozenset({"to_member_id"}))
+                readers = self._members(row["to_member_id"] for row in read if row)
+                return [*(("Message", key) for key in keys), view, *readers]
+            case EventKind.TASK_CHANGED:
+                return [("Task", (run_id, details["taskId"])), view]
+            case EventKind.APPROVAL_CHANGED:
+                # From its first request on, the task requires approval.
+                is_request = details["status"] == ApprovalStatus.PENDING and "taskId" in details
+                task = [("Task", (run_id, details["taskId"]))] if is_request else []
+                return [("Approval", (run_id, details["approvalId"])), *task, view]
+            case EventKind.SESSION_DELETED:
+                return []
+            case unknown:
+                assert_never(unknown)
+
+    def _members(self, member_ids: Iterable[str | None]) -> list[_Subject]:
+        return [("Member", (self._run_id, member_id)) for member_id in dict.fromkeys(member_ids) if member_id]
+
+    async def _held_or_stopped(self) -> list[_Subject]:
+        """A Run's status shows in its members' `wakeState`, and in its active Turns' `stopReason`."""
+        (roster,), (active,) = await asyncio.gather(
+            self._load(members.of_run, [self._run_id], frozenset({"member_id"})),
+            self._load(turn_endings.active_of_run, [(self._conversation_id, self._run_id)], _OF_TURN),
+        )
+        earlier = sorted(
+            (turn for turn in active if turn["created_at"] <= self._time), key=itemgetter("position")
+        )
+        stopped = [("Turn", (turn["session_id"], turn["turn_id"], self._run_id)) for turn in earlier]
+        return [*self._members(member["member_id"] for member in roster), *stopped]
+
+    async def _busy_or_freed(self, session_id: str | None) -> list[_Subject]:
+        if session_id != self._conversation_id:
+            (mapping,) = await self._load(members.MAPPING, [(self._run_id, session_id)], None)
+            return self._members([mapping and mapping["member_id"]])
+        own = self._members([members.COORDINATOR])
+        # The root's Turn for an earlier Run also keeps the live Run's coordinator from being woken.
+        (live,) = await self._load(runs.LIVE, [self._conversation_id], frozenset({"run_id", "created_at"}))
+        if live is None or live["run_id"] == self._run_id or live["created_at"] > self._time:
+            return own
+        return [*own, ("RunView", live["run_id"]), ("Member", (live["run_id"], members.COORDINATOR))]
 
 
 async def _details(events: Parents, context: Context) -> list[str | None]:
@@ -65,10 +118,14 @@ async def _details(events: Parents, context: Context) -> list[str | None]:
 
 
 async def _subjects(events: Parents, context: Context) -> list[list[Typed]]:
-    wanted = [
-        list(_of(event["kind"], event["conversation_id"], json_text.decode(details))) if details else []
-        for event, details in zip(events, await _details(events, context), strict=True)
-    ]
+    async def of(event: Any, details: str | None) -> list[_Subject]:
+        return (
+            await _Change(event, json_text.decode(details), context.services.load).subjects()
+            if details
+            else []
+        )
+
+    wanted = await asyncio.gather(*map(of, events, await _details(events, context)))
     keys: dict[str, list[Any]] = defaultdict(list)
     for type_name, key in dict.fromkeys(subject for subjects in wanted for subject in subjects):
         keys[type_name].append(key)
@@ -99,6 +156,7 @@ def _deleted_ids(events: Parents, context: Context) -> list[str | None]:
 
 
 subjects = Resolver(
-    _subjects, reads=frozenset({"conversation_id", "sequence", "kind", "details", "details_bytes"})
+    _subjects,
+    reads=frozenset({"conversation_id", "sequence", "kind", "created_at", "details", "details_bytes"}),
 )
 deleted_id = Resolver(_deleted_ids, reads=frozenset({"kind", "run_id", "session_id"}))

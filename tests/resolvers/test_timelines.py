@@ -94,18 +94,18 @@ async def test_subjects_are_what_each_event_changed(team, api):
     for event in (await api.conversation("c", selection))["events"]["nodes"]:
         found.setdefault(event["kind"], set()).add(" ".join(each["__typename"] for each in event["subjects"]))
     assert found == {
-        "CONVERSATION_CREATED": {"Conversation"},
+        "CONVERSATION_CREATED": {"Conversation Session"},
         "CONVERSATION_UPDATED": {"Conversation Session"},
-        "RUN_CREATED": {"Run Conversation"},
-        "RUN_STATUS_CHANGED": {"Run Conversation"},
+        "RUN_CREATED": {"Run Conversation Session RunView Member"},
+        "RUN_STATUS_CHANGED": {"Run Conversation Session RunView Member Member Member"},
         "RUN_UPDATED": {"Run"},
-        "SESSION_MAPPED": {"Session Run", "Session Session Run"},
-        "TURN_STATUS_CHANGED": {"Turn"},
-        "MESSAGE_SENT": {"Message"},
-        "MESSAGES_READ": {"Message"},
-        "TASK_CHANGED": {"Task"},
-        "APPROVAL_CHANGED": {"Approval Task", "Approval"},
-        "WAKES_EXHAUSTED": {"Session"},
+        "SESSION_MAPPED": {"Session Run RunView Member", "Session Session Run RunView Member"},
+        "TURN_STATUS_CHANGED": {"Turn Session RunView Member"},
+        "MESSAGE_SENT": {"Message RunView Member"},
+        "MESSAGES_READ": {"Message RunView Member"},
+        "TASK_CHANGED": {"Task RunView"},
+        "APPROVAL_CHANGED": {"Approval Task RunView", "Approval RunView"},
+        "WAKES_EXHAUSTED": {"Session RunView Member"},
     }
     await team.do("deleteRun")
     (event,) = (await api.conversation("c", "events(last: 1) { nodes { deletedId } }"))["events"]["nodes"]
