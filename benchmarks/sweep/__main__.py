@@ -7,13 +7,11 @@ from pathlib import Path
 
 import click
 
-from runroster.cli.main import main as runroster
 from runroster.postgres import cluster
-from runroster.schema.root import schema
 
 from .. import legacy_import
 from ..stand import Stand
-from . import clients, commands, mutations, queries
+from . import clients, commands, coverage, feeds, mutations, queries
 from .timing import CELL_SECONDS, LARGE, ROUNDS, SIZES, USUAL, milliseconds, require
 
 Line = tuple[str, str, str, str]
@@ -21,43 +19,31 @@ Wanted = Callable[[str], bool]
 
 _LEGEND = f"""
 Pairs are HTTP / WebSocket. Each is the median of up to {ROUNDS} calls, those that start within {CELL_SECONDS:g} s;
-a star marks fewer than 3. "Until purged" includes the watchdog's pause of up to 500 ms."""
-
-
-def _check_coverage() -> None:
-    roots = (schema._schema.query_type, schema._schema.mutation_type, schema._schema.subscription_type)
-    offered = {name for root in roots for name in root.fields}
-    for name, command in runroster.commands.items():
-        inner = command.commands if isinstance(command, click.Group) else [""]
-        offered |= {f"runroster {name} {word}".strip() for word in inner if name not in commands.UNTIMED}
-    timed = {row.field for row in (*queries.ROWS, *mutations.ROWS)} | {queries.SUBSCRIPTION}
-    timed |= {f"runroster {row.name.partition(' (')[0]}" for row in commands.ROWS}
-    require(offered <= timed, f"The sweep does not time {', '.join(sorted(offered - timed))}.")
+a star marks fewer than 3. "Until purged" includes the watchdog's pause of up to 500 ms, and
+conversationChanges the wait of up to 300 ms for the next poll."""
 
 
 def _api(stand: Stand, wanted: Wanted) -> Iterator[Line]:
     reads = [row for row in queries.ROWS if wanted(row.name)]
-    feeds = [name for name in queries.FEED_ROWS if wanted(name)]
+    subscriptions = [row for row in feeds.ROWS if wanted(row.name)]
     writes = [row for row in mutations.ROWS if wanted(row.name)]
-    if not (reads or feeds or writes):
+    if not (reads or subscriptions or writes):
         return
     with legacy_import.fresh_database(stand.postgres_url, "api") as url, clients.serving(stand, url) as api:
 
         def line(name: str, large: str, prepare: Callable) -> Line:
             ways = (api.over_http, api.over_socket)
             cells = [" / ".join(milliseconds(partial(prepare, size, way)) for way in ways) for size in SIZES]
-            return name, cells[0], large, cells[1]
+            return name, cells[0], large or "the same", cells[1]
 
         values = {size: queries.fill(api, size) for size in SIZES}
         for row in reads:
             yield line(
                 row.name, row.large, lambda size, way, row=row: queries.prepare(row, values[size], way)
             )
-        for name in feeds:
-            usual, large = (
-                milliseconds(partial(queries.prepare_feed, name, api, values[s], s)) for s in SIZES
-            )
-            yield name, usual, queries.FEED_ROWS[name], large
+        for row in subscriptions:
+            usual, large = (milliseconds(partial(row.prepare, api, values[size], size)) for size in SIZES)
+            yield row.name, usual, row.large, large
         for row in writes:
             yield line(row.name, row.large, partial(mutations.prepare, row, api))
             mutations.wait_for_purges(api)
@@ -78,7 +64,7 @@ def _commands(stand: Stand, wanted: Wanted) -> Iterator[Line]:
 @click.argument("words", nargs=-1)
 def main(words: tuple[str, ...]) -> None:
     """Time the operations whose names contain one of WORDS, or all of them."""
-    _check_coverage()
+    coverage.check()
 
     def wanted(name: str) -> bool:
         return not words or any(word in name for word in words)

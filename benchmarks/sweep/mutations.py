@@ -41,6 +41,7 @@ _LEGACY = "1,000 children, 1,000 Turns"
 ROWS = [
     Row("createConversation", f"256 labels, {_METADATA}", "", _described),
     Row("updateConversation", f"256 labels, {_METADATA}", "conversation", _described),
+    Row("updateConversation (tenant)", "10,000 Runs", "timeline", lambda s: s.in_conversation | {"tenant": "late"}),
     Row("createRun", f"255 workers, {_TEXT}, {_METADATA}", "conversation",
         lambda s: s.in_conversation | s.in_run | {"workers": s.workers, "goal": s.text, "metadata": s.metadata}),
     Row("mapWorkerSessions", "255 workers", "run", lambda s: s.in_run | {"workers": s.workers}),
@@ -52,6 +53,7 @@ ROWS = [
     Row("pauseRun", "255 queued Turns", "team mail queued", lambda s: s.in_run),
     Row("resumeRun", f"255 reminders, {_BOARD}", "team board read paused", lambda s: s.in_run),
     Row("completeRun", f"{_RUN_ROWS}, {_TEXT}", "team history", lambda s: s.in_run | {"summary": s.text}),
+    Row("updateRun", f"a patch of {_METADATA}", "team", lambda s: s.in_run | {"metadataPatch": s.metadata}),
     *(Row(name, _ENDING, "team mail queued approvals", lambda s: s.in_run | {"reason": s.text})
       for name in ("failRun", "cancelRun", "abandonRun")),
     Row("recoverConversation (wakes)", f"255 running, {_BOARD}", "team board woken", lambda s: s.in_conversation),
@@ -62,19 +64,30 @@ ROWS = [
     Row("heartbeatTurn", "255 running wakes", "team mail woken", lambda s: s.turn),
     Row("finishTurn", f"fails, {_BOARD}, {_TEXT}", "team board read working",
         lambda s: s.turn | {"outcome": "FAILED", "error": s.text}),
+    Row("finishTurn (hands a wake back)", f"255 running wakes, a patch of {_METADATA}", "team mail woken",
+        lambda s: s.turn | {"outcome": "CANCELLED", "retryAfterSeconds": 60, "metadataPatch": s.metadata}),
     Row("sendGroupMessage", f"{_TEXT}, {_METADATA}", "team", _message),
     Row("sendMessage", f"{_TEXT}, {_METADATA}", "team", lambda s: _message(s) | {"fromMemberId": "m1"}),
+    Row("sendMessage (as a Turn)", f"255 running Turns, {_TEXT}, {_METADATA}", "team working",
+        lambda s: _message(s) | {"fromMemberId": "m0", "toMemberId": "m1", "asTurn": s.turn}),
     Row("acknowledgeMessages", "256 messages", "team unread",
         lambda s: s.in_run | {"messageIds": [f"old-{n}" for n in range(s.size.items)]}),
     Row("claimWakes", "100 wakes", "team mail", lambda s: s.in_run | {"claimId": s.root, "limit": s.size.page}),
+    Row("claimWakes (by agent, willing to wait)", "100 wakes of 255 agents", "team mail", lambda s: {
+        "claimId": s.root, "limit": s.size.page, "agentIds": [w["agentId"] for w in s.workers], "waitSeconds": 5}),
     Row("createTasks", f"256 chained tasks that fill a {_BOARD}", "team board_with_room",
         lambda s: s.in_run | {"tasks": s.task_inputs(s.size.board - s.size.items, s.size.items)}),
     Row("updateTask", f"completes the blocker of 745 tasks, {_TEXT}", "team board",
         lambda s: s.in_run | {"taskId": "t0", "status": "COMPLETED", "output": s.text}),
+    Row("updateTask (as a Turn)", f"{_BOARD}, a patch of {_METADATA}", "team board working",
+        lambda s: s.in_run | {"taskId": "t0", "status": "IN_PROGRESS", "metadataPatch": s.metadata, "asTurn": s.turn}),
     Row("requestApproval", f"255 pending, {_TEXT}", "team mail approvals", Scene.plan_input),
     Row("decideApproval", f"completes the blocker of 745 tasks, {_TEXT}", "team board asked",
         lambda s: s.plan | {"decision": "APPROVE", "feedback": s.text}),
     Row("cancelApproval", f"255 pending, {_TEXT}", "team mail approvals asked", lambda s: s.plan),
+    Row("createToken", "", "", lambda s: {"role": "USER", "tenant": scenes.TENANT}),
+    Row("createToken (for a Turn)", "255 running Turns", "team working", lambda s: {"role": "WORKER", "turn": s.turn}),
+    Row("revokeToken", "it has made 255 others", "token", lambda s: {"tokenId": s.token_id}),
     Row("assignLegacySession", _LEGACY, "run legacy", lambda s: s.in_run | {"sessionId": s.legacy_id}),
     Row("dismissAnomaly", "names 1,001 Sessions", "run legacy", lambda s: {"anomalyId": f"{s.root}-1"}),
     Row("deleteSession", _LEGACY, "run legacy", lambda s: {"sessionId": s.legacy_id}),
@@ -93,8 +106,8 @@ def prepare(row: Row, clients: Clients, size: Size, send: Callable[[Request], An
     request = scenes.mutation(row.field, row.input(scene))
 
     def call() -> None:
-        changed = send(request)[row.field]["changed"]
-        require(changed, f"{row.name} changed nothing.")
+        payload = send(request)[row.field]
+        require(payload.get("changed") or payload.get("secret"), f"{row.name} changed nothing.")
         if "until purged" in row.name:
             wait_for_purges(clients)
 

@@ -14,22 +14,31 @@ _SELECTIONS = {
     "ConversationPayload": "conversation { conversationId title labels metadata }",
     "RunPayload": "run { runId status goal summary endReason metadata }",
     "SessionPayload": "session { sessionId role metadata }",
-    "TurnPayload": "turn { turnId status error }",
+    "TurnPayload": "turn { turnId status error stopReason }",
     "DeletionPayload": "deletedId",
     "MessagePayload": "message { messageId text metadata }",
-    "WakesPayload": "wakes { memberId turn { sessionId turnId } messages { messageId text } }",
+    "WakesPayload": "wakes { memberId agentId turn { sessionId turnId } messages { messageId text } }",
     "TasksPayload": "tasks { taskId status output }",
     "ApprovalPayload": "approval { approvalId status content feedback }",
     "AnomalyPayload": "anomaly { anomalyId sessionIds }",
+    "RevocationPayload": "",
+    "TokenPayload": "tokenId secret expiresAt",
 }
+TENANT = "acme"
 ADD_ANOMALIES = """INSERT INTO agent_org_anomalies (anomaly_id, kind, session_ids, explanation)
     SELECT $1 || '-' || n, 'ORPHAN_WORKER', $3, 'Its parent is missing.' FROM generate_series(1, $2) n"""
+ADD_EVENTS = """WITH counted AS (UPDATE agent_org_conversations SET last_event_sequence = last_event_sequence + $2
+        WHERE conversation_id = $1 RETURNING last_event_sequence AS last)
+    INSERT INTO agent_org_events (conversation_id, sequence, kind, actor, run_id, details, activity_stored)
+    SELECT $1, last - n, 'MESSAGE_SENT', 'admin', $3::text,
+        json_build_object('runId', $3::text, 'messageId', 'old-' || n, 'toMemberId', 'm0'), true
+    FROM counted, generate_series($2 - 1, 0, -1) n"""
 _numbers = itertools.count(1)
 
 
 def mutation(name: str, fields: dict[str, Any]) -> Request:
     field = MUTATIONS[name]
-    selection = f"changed {_SELECTIONS[field.type.name]}"
+    selection = f"{'changed' * ('changed' in field.type.fields)} {_SELECTIONS[field.type.name]}"
     query = f"mutation($input: {field.args['input'].type}) {{ {name}(input: $input) {{ {selection} }} }}"
     return {"query": query, "variables": {"input": fields}}
 
@@ -42,7 +51,10 @@ class Scene:
         self.text = "word " * (size.characters // 5)
         self.metadata = {f"key-{n:05}": [n % 10, "some value."] for n in range(size.metadata_bytes // 32)}
         self.labels = [f"label-{n}" for n in range(size.items)]
-        self.workers = [{"sessionId": f"{self.root}-{n}", "memberId": f"m{n}"} for n in range(size.workers)]
+        self.workers = [
+            {"sessionId": f"{self.root}-{n}", "memberId": f"m{n}", "agentId": f"{self.root}-agent-{n}"}
+            for n in range(size.workers)
+        ]
         self.in_conversation = {"conversationId": self.root}
         self.in_run = {"runId": self.run_id}
         self.turn = {"sessionId": f"{self.root}-0", "turnId": "turn"}
@@ -66,7 +78,7 @@ class Scene:
         ]
 
     def conversation(self) -> None:
-        self.do("createConversation", **self.in_conversation)
+        self.do("createConversation", **self.in_conversation, tenant=TENANT, labels=["sweep"])
 
     def timeline(self, runs: int | None = None) -> None:
         runs = runs or self.size.runs
@@ -77,7 +89,9 @@ class Scene:
 
     def run(self, **fields: Any) -> None:
         self.conversation()
-        self.do("createRun", **self.in_conversation, **self.in_run, **fields)
+        self.do(
+            "createRun", **self.in_conversation, **self.in_run, originatingMessageId=self.run_id, **fields
+        )
 
     def team(self) -> None:
         self.run(workers=self.workers)
@@ -146,13 +160,7 @@ class Scene:
         )
 
     def events(self) -> None:
-        self.clients.sql(
-            """WITH counted AS (UPDATE agent_org_conversations SET last_event_sequence = last_event_sequence + $2
-                WHERE conversation_id = $1 RETURNING last_event_sequence AS last)
-            INSERT INTO agent_org_events (conversation_id, sequence, kind, actor, run_id)
-            SELECT $1, n, 'MESSAGE_SENT', 'admin', $3 FROM counted, generate_series(last - $2 + 1, last) n""",
-            *(self.root, self.size.history, self.run_id),
-        )
+        self.clients.sql(ADD_EVENTS, self.root, self.size.history, self.run_id)
 
     def approvals(self) -> None:
         self.clients.sql(
@@ -166,6 +174,16 @@ class Scene:
 
     def asked(self) -> None:
         self.do("requestApproval", **self.plan_input())
+
+    def token(self) -> None:
+        """A token that has made as many others as there are workers."""
+        self.token_id = self.do("createToken", role="WORKER", tenant=TENANT)["tokenId"]
+        self.clients.sql(
+            """INSERT INTO agent_org_tokens (secret_hash, name, role, maker_id, tenant, expires_at)
+            SELECT sha256((token_id || n)::bytea), name, role, token_id, tenant, expires_at
+            FROM agent_org_tokens, generate_series(1, $2) n WHERE token_id = $1""",
+            *(self.token_id, self.size.workers),
+        )
 
     def paused(self) -> None:
         self.do("pauseRun", **self.in_run)

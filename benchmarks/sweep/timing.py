@@ -22,10 +22,11 @@ class Size(NamedTuple):
     runs: int
     history: int
     anomalies: int
+    inactive: int
 
 
-USUAL = Size(4, 4, 8, 10, 80, 40, 20, 20, 4)
-LARGE = Size(255, 256, 1000, 100, 200_000, 256 * 1024, 10_000, 10_000, 1000)
+USUAL = Size(4, 4, 8, 10, 80, 40, 20, 20, 4, 4)
+LARGE = Size(255, 256, 1000, 100, 200_000, 256 * 1024, 10_000, 10_000, 1000, 1000)
 SIZES = (USUAL, LARGE)
 
 

@@ -100,7 +100,8 @@ async def test_following_fails_if_the_database_goes_back_in_time(team, started):
     await team.do("pauseRun")
     read(process, 1)
     await team.sql.execute(
-        """DELETE FROM agent_org_events WHERE sequence = 5; UPDATE agent_org_conversations SET last_event_sequence = 4"""
+        """DELETE FROM agent_org_events WHERE sequence = 5;
+        UPDATE agent_org_conversations SET last_event_sequence = 4"""
     )
     assert process.wait(60) == 1
     assert process.stderr.read().startswith("Error: The database has gone back in time")

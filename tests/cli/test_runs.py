@@ -18,7 +18,8 @@ async def history(local, sql):
     await databases.move_clock(sql, 2 * 86_400)
     await sql.execute(
         """SET session_replication_role = replica;
-        UPDATE agent_org_runs SET created_at = created_at - interval '2 d', completed_at = completed_at - interval '2 d'"""
+        UPDATE agent_org_runs
+        SET created_at = created_at - interval '2 d', completed_at = completed_at - interval '2 d'"""
     )
     await long.do("failRun")
     await teams.create(local, sql, "busy", "a")

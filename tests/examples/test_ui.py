@@ -34,7 +34,9 @@ APPLICATION = """async ({ url, runId, options }) => {
     following.done.then(() => (shown.ends[name] = "done"), (error) => (shown.ends[name] = error.message));
   }
 }"""
-AS_JSON = """() => JSON.stringify(shown, (key, value) => typeof value === "bigint" ? JSON.rawJSON(`${value}`) : value)"""
+AS_JSON = """() => JSON.stringify(
+  shown, (key, value) => typeof value === "bigint" ? JSON.rawJSON(`${value}`) : value
+)"""
 
 
 class QuietFiles(SimpleHTTPRequestHandler):
