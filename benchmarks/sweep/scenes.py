@@ -180,7 +180,7 @@ class Scene:
         self.token_id = self.do("createToken", role="WORKER", tenant=TENANT)["tokenId"]
         self.clients.sql(
             """INSERT INTO agent_org_tokens (secret_hash, name, role, maker_id, tenant, expires_at)
-            SELECT sha256((token_id || n)::bytea), name, role, token_id, tenant, expires_at
+            SELECT sha384((token_id || n)::bytea), name, role, token_id, tenant, expires_at
             FROM agent_org_tokens, generate_series(1, $2) n WHERE token_id = $1""",
             *(self.token_id, self.size.workers),
         )
