@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+# For every read, as a multiple of PostGraphile's throughput.
+PEER_GOAL = 2.5
+
 HEADING = "| Measurement | Runroster | Compared with | Ratio | Goal | Met |\n|---|--:|---|--:|---|---|"
 
 
@@ -53,7 +56,7 @@ def draw(figures: list[Figure], path: Path) -> None:
     axes.bar_label(bars, [f"{read.ratio:.2f}" for read in reads], padding=4, fontweight="bold")
     axes.bar_label(bars, labels, label_type="center", color="white", fontsize=9)
     axes.axvline(1, color="#999999", zorder=0)
-    axes.axvline(2, color="#999999", linestyle="--", zorder=0)
+    axes.axvline(PEER_GOAL, color="#999999", linestyle="--", zorder=0)
     axes.set_xlabel("Runroster's throughput over PostGraphile's, 32 connections (dashed: the goal)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.1)

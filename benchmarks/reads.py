@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 from . import dataset, shapes, wrk
-from .figures import Figure
+from .figures import PEER_GOAL, Figure
 from .shapes import TimedRead
 from .stand import Server, Stand
 
@@ -52,13 +52,13 @@ def _against_peer(
 
 def throughput(stand: Stand) -> Iterator[Figure]:
     for name, ours, theirs in _against_peer(stand, [shapes.TIMELINE, shapes.OWNER], 32):
-        yield Figure(name, "req/s", ours.per_second, "PostGraphile", theirs.per_second, at_least=2)
+        yield Figure(name, "req/s", ours.per_second, "PostGraphile", theirs.per_second, at_least=PEER_GOAL)
         yield Figure(f"{name}, p99", "ms", ours.p99, "PostGraphile", theirs.p99, at_most=1)
 
 
 def other_shapes(stand: Stand) -> Iterator[Figure]:
     for name, ours, theirs in _against_peer(stand, shapes.OTHERS, 32):
-        yield Figure(name, "req/s", ours.per_second, "PostGraphile", theirs.per_second, at_least=2)
+        yield Figure(name, "req/s", ours.per_second, "PostGraphile", theirs.per_second, at_least=PEER_GOAL)
 
 
 def latency(stand: Stand) -> Iterator[Figure]:

@@ -76,6 +76,16 @@ def _timeline(first: int, order: str, members: str) -> str:
     }}"""
 
 
+def _wide_timeline(root: str, order: str, members: str) -> str:
+    return f"""query($id: String!) {{ {root} {{ id conversationId title createdAt runCount runs(first: 20{order}) {{
+        nodes {{
+            id {_RUN} goal summary endReason pausedBy approvalPolicy originatingMessageId createdAt updatedAt completedAt
+            {members} {{ memberId role session {{ id sessionId title agentId role createdAt }} }}
+        }}
+        pageInfo {{ hasNextPage endCursor }}
+    }} }} }}"""
+
+
 def _fragments(root: str, order: str, members: str) -> str:
     return f"""query Timeline($id: String!, $count: Int = 20) {{ {root} {{ __typename id conversationId ...Runs }} }}
     fragment Runs on Conversation {{
@@ -128,6 +138,14 @@ OWNER = TimedRead(
     _owner_facts,
 )
 OTHERS = [
+    TimedRead(
+        "timeline with more fields",
+        _wide_timeline("conversation(conversationId: $id)", *_OURS),
+        _wide_timeline(_THEIR_CONVERSATION, *_THEIRS),
+        1,
+        _conversation,
+        TIMELINE.facts,
+    ),
     TimedRead(
         "Relay fragments",
         _fragments("conversation(conversationId: $id)", *_OURS),

@@ -131,7 +131,7 @@ async def _record(url: str, write: Write) -> str:
         if "FOR NO KEY UPDATE" in text:
             sequence = rows[0]["locked_last_event_sequence"]
             lines.extend(
-                ["COMMIT;"] * bool(lines) + ["BEGIN ISOLATION LEVEL READ COMMITTED;", rf"{line} \gset"]
+                ["COMMIT;"] * bool(lines) + ["BEGIN ISOLATION LEVEL READ COMMITTED;", rf"{line} \gset row_"]
             )
         elif "agent_org_" in text:
             lines.append(f"{line};")
@@ -153,7 +153,7 @@ def _literal(value: Any, sequence: int) -> str:
         return f"ARRAY[{', '.join(_literal(item, sequence) for item in value)}]"
     if isinstance(value, int) and value > _SEQUENCE:
         # A time is a far larger number than an Event's.
-        return "now()" if value > 2 * _SEQUENCE else f"(:locked_last_event_sequence + {value - sequence})"
+        return "now()" if value > 2 * _SEQUENCE else f"(:row_locked_last_event_sequence + {value - sequence})"
     if isinstance(value, bytes):
         return f"decode('{value.hex()}', 'hex')"
     if not isinstance(value, str):
