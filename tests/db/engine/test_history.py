@@ -1,122 +1,92 @@
-"""Work in a Run costs the same with a long history, before and after PostgreSQL has analysed it."""
+"""No operation costs more with a long history, whatever the planner's statistics say.
 
-from runroster.db import tables
-from runroster.db.control import recovery
-from support import costs, databases, local, teams
-from support.teams import task, turn_of
-
-MAX_ROWS = 100
-MAX_PAGES = 300
-
-# r1 gets a past of its own, 5,000 ended Runs leave unread mail behind, and 2,000 other Runs are live.
-HISTORY = """
-SET session_replication_role = replica;
-INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text, read_at)
-SELECT 'r1', 'read-' || n, 'USER', (ARRAY['ann', 'coordinator'])[n % 2 + 1], 'Hi', now()
-FROM generate_series(1, 20000) n;
-INSERT INTO agent_org_turns (
-    session_id, turn_id, run_id, conversation_id, status, started_at, finished_at, claim_id, attempt
-)
-SELECT (ARRAY['r1-ann', 'c'])[n % 2 + 1], 'old-' || n, 'r1', 'c', 'COMPLETED', now(), now(), 'old-' || n, 1
-FROM generate_series(1, 20000) n;
-INSERT INTO agent_org_approvals (run_id, approval_id, member_id, status, title, content)
-SELECT 'r1', 'old-' || n, 'ann', 'APPROVED', 'Plan', 'The plan' FROM generate_series(1, 5000) n;
-
-INSERT INTO agent_org_runs (run_id, conversation_id, number, status, completed_at)
-SELECT 'ended-' || n, 'c', n + 1, 'CANCELLED', now() FROM generate_series(1, 5000) n;
-INSERT INTO agent_org_sessions (session_id, conversation_id, role)
-SELECT 'other-' || n, 'other-' || n, 'COORDINATOR' FROM generate_series(1, 2000) n;
-INSERT INTO agent_org_conversations (conversation_id) SELECT 'other-' || n FROM generate_series(1, 2000) n;
-INSERT INTO agent_org_runs (run_id, conversation_id, number, status)
-SELECT 'live-' || n, 'other-' || n, 1, 'RUNNING' FROM generate_series(1, 2000) n;
-INSERT INTO agent_org_run_sessions (run_id, session_id, conversation_id, role, member_id)
-SELECT run_id, conversation_id, conversation_id, 'COORDINATOR', 'coordinator' FROM agent_org_runs WHERE run_id <> 'r1';
-INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text)
-SELECT run_id, 'unread-' || n, 'USER', 'coordinator', 'Hi' FROM agent_org_runs, generate_series(1, 2) n
-WHERE run_id <> 'r1';
-INSERT INTO agent_org_mailboxes (run_id, member_id, failed_wakes, due_at)
-SELECT 'live-' || n, 'coordinator', 1, now() + interval '1 day' FROM generate_series(1, 2000) n;
-INSERT INTO agent_org_turns (session_id, turn_id, run_id, conversation_id, status, started_at, lease_expires_at)
-SELECT 'other-' || n, 't', 'live-' || n, 'other-' || n, 'RUNNING', now(), now() + interval '1 day'
-FROM generate_series(1, 1000) n;
-UPDATE agent_org_mailboxes SET due_at = NULL WHERE run_id IN (SELECT run_id FROM agent_org_turns WHERE turn_id = 't');
-RESET session_replication_role;
+Each test does everything that a server does, beside and within a large Run of a large Conversation, and counts the
+rows and pages that each scan really went through.
 """
 
+import re
+from contextlib import nullcontext
 
-async def wake_cycle(team, database, name):
-    """Reading, claiming, finishing and the watchdog."""
-    await team.plan(task(f"{name}-a", "ann"), task(f"{name}-b", "coordinator"))
-    assert (await team.view())["unreadMessages"] == 2
-    assert len(await team.unread()) == 2
-    for side in ("first", "last"):
-        assert len(await team.nodes(f'messages(unreadOnly: true, toMemberId: "ann", {side}: 5)', "text")) == 1
-    assert len(await team.get("members { status unreadMessages session { activeTurn { turnId } } }")) == 3
+import pytest
 
-    first, _ = await team.claim(claimId=name)
-    assert len(await team.claim(claimId=name)) == 2
-    assert await team.claim(runId="r1") == []
-    await team.api.do("heartbeatTurn", **turn_of(first))
-    await team.finish(turn_of(first))
-    await team.sql.execute(
-        "UPDATE agent_org_turns SET lease_expires_at = now() WHERE claim_id = $1 AND status = 'RUNNING'", name
-    )
-    assert await recovery.fail_lapsed(database)
-    assert not await recovery.fail_lapsed(database)
-    for task_id in (f"{name}-a", f"{name}-b"):
-        await team.move(task_id, "CANCELLED")
-    await team.read_all()
+from runroster.benchmarks import costs, lopsided
+from runroster.db import tables
+from runroster.db.control import backlog
+from runroster.schema.root import schema
+from support import histories, local, poolers, statements
+from support.operations import Operations
+
+RUNS = 8000
+# Each layer of a list has more.
+MOST_ROWS = 100
+# The metrics count what is live. They may read that, but none of the many more Conversations that are over.
+OF_ALL_LIVE_RUNS = {backlog._due: RUNS // 4, backlog._stalled_after: 2 * backlog.RUNS_PER_STATEMENT}
+# Long ids make long indexes, in which a search on the wrong column shows.
+NAME = "large".ljust(80, "-")
 
 
-async def all_work(team, database, name):
-    await wake_cycle(team, database, name)
-    await team.send(name)
-    await team.plan(task(name, "ann"))
-    await team.ask(name, taskId=name)
-    assert len(await team.nodes("approvals(status: PENDING)", "title")) == 1
-    for listing in (
-        "turns(last: 5)",
-        "approvals(last: 5)",
-        "messages(last: 5)",
-        'messages(toMemberId: "ann", last: 5)',
-    ):
-        assert len(await team.nodes(listing, "id")) == 5
-    await team.nodes('messages(toMemberId: "bob", first: 5)', "id")
-    assert (await team.api.conversation("c", "liveRun { runId }"))["liveRun"] == {"runId": "r1"}
-    assert await team.api.owner("c") in [("r1", "LIVE_RUN"), ("r1", "ACTIVE_TURN")]
-    await team.finish(await team.start("bob", name), "FAILED")
-    await team.start("bob", f"{name}-queued", queued=True)
-    await team.do("pauseRun")
-    await team.do("resumeRun")
-    await team.api.do("recoverConversation", conversationId="c")
-    await team.do("sendGroupMessage", messageId=f"{name}-3", text="Go on")
-    await team.do("decideApproval", approvalId=name, decision="APPROVE")
-    assert await team.woken(runId="r1") == [("ann", 1), ("coordinator", 1)]
-    assert (await team.api.refusal("completeRun", runId="r1"))["code"] == "RUN_NOT_FINAL"
-    await team.api.do("recoverConversation", conversationId="c")
-    await team.do("resumeRun")
-    await team.read_all()
+def _pretend_distinct(values):
+    columns = ((table.name, column.name) for table in tables.schema.tables.values() for column in table.c)
+    return "".join(f"ALTER TABLE {table} ALTER {name} SET (n_distinct = {values});" for table, name in columns)
 
 
-def too_costly(database):
-    plans = database.take_plans()
-    assert len(plans) > 30
-    return costs.above(plans, MAX_ROWS, MAX_PAGES)
+# Plans are made, and kept, after the first command. The second follows the history.
+STATISTICS = {
+    "never analysed": (None, None),
+    "never analysed, planned while empty": ("SELECT", None),
+    "analysed and planned while empty": ("VACUUM ANALYZE", None),
+    "analysed and planned with one Run": ("ANALYZE", None),
+    "analysed with one Run, planned later": ("ANALYZE", "SELECT"),
+    "fresh": (None, "ANALYZE"),
+    # What ANALYZE finds when the large Conversation and its Run are each one among millions.
+    "every value seems rare": (None, f"{_pretend_distinct(-1)} ANALYZE"),
+    # And when there was only one tenant, Conversation or Run.
+    "every value seems the same": (None, f"{_pretend_distinct(1)} ANALYZE"),
+    "every partial index seems empty": (
+        None,
+        """ANALYZE; UPDATE pg_class SET reltuples = 0
+        WHERE oid IN (SELECT indexrelid FROM pg_index WHERE indpred IS NOT NULL)""",
+    ),
+}
 
 
-async def test_no_statement_reads_history(database_url, sql):
+async def do_everything(url, sql, state):
+    """The plans as they ran, and the names of the mutations that were made."""
+    before, after = STATISTICS[state]
     for table in tables.schema.tables:
         await sql.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
-    async with local.client(database_url, costs.ExplainedDatabase, pool_size=1) as api:
-        database, team = api.database, await teams.create(api, sql)
-        await wake_cycle(team, database, "small")
-        await databases.execute(database_url, HISTORY)
+    async with local.client(url, costs.ExplainedDatabase, pool_size=1) as api:
+        if "one Run" in state:
+            await histories.conversation(api)
+            await histories.busy_run(api, "r")
+            await api.do("cancelRun", runId="r")
+        if before:
+            await sql.execute(before)
+        if before and not after:
+            await lopsided.fill(sql, "early", 0)
+            await Operations(api, sql, "early").all()
+        await lopsided.fill(sql, NAME, RUNS)
+        if after:
+            await sql.execute(after)
+            await api.database.transaction(lambda connection: connection.execute("DISCARD PLANS"))
+        api.database.take_plans()
+        operations = Operations(api, sql, NAME)
+        await operations.all()
+        return api.database.take_plans(), operations.mutations
 
-        await wake_cycle(team, database, "kept")
-        assert too_costly(database) == set(), "with the plans that were made for empty tables"
-        await database.transaction(lambda connection: connection.execute("DISCARD PLANS"))
-        await all_work(team, database, "replanned")
-        assert too_costly(database) == set(), "before ANALYZE"
-        await sql.execute("ANALYZE")
-        await all_work(team, database, "analysed")
-        assert too_costly(database) == set(), "after ANALYZE"
+
+def assert_bounded(plans):
+    allowed = {statement.compiled.text: rows for statement, rows in OF_ALL_LIVE_RUNS.items()}
+    excesses = {
+        f"{statements.name_of(text)}: {excess.rpartition(' ')[2]}": excess
+        for plan in plans
+        for text in [plan["Query Text"]]
+        for excess in costs.excesses(plan, allowed.get(text, MOST_ROWS))
+    }
+    assert not excesses, "\n".join(f"{name} ({excess})" for name, excess in sorted(excesses.items()))
+
+
+@pytest.mark.parametrize("state", STATISTICS)
+async def test_no_operation_reads_history(database_url, sql, state):
+    plans, _ = await do_everything(database_url, sql, state)
+    assert_bounded(plans)
