@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Table, case, func, select, true
+from sqlalchemy import Table, case, func, select
 
-from . import tables, visibility
+from . import indexes, tables, visibility
+from .plans import any_row
 from .tables import Expression, SelectQuery, TableColumn
 
 # A longer value is deferred: it stays in the database until a field asks for it. A page of 100 rows thus costs
@@ -43,13 +44,10 @@ def _record(table: Table, *left_out: str) -> list[Expression]:
     return record
 
 
-_task, _approval = tables.tasks.c, tables.approvals.c
+_task = tables.tasks.c
 
-_requested = select(true()).where(_approval.run_id == _task.run_id, _approval.task_id == _task.task_id)
-_requested = (
-    _requested.correlate_except(tables.approvals).order_by(_approval.status).limit(1).scalar_subquery()
-)
-_REQUIRES_APPROVAL = (_task.created_for_approval | _requested.is_not(None)).label("requires_approval")
+_requested = any_row(indexes.APPROVALS_BY_TASK.select(key=(_task.task_id, _task.run_id)))
+_REQUIRES_APPROVAL = (_task.created_for_approval | _requested).label("requires_approval")
 
 _LIVE_RUN_STATE = [
     column.name for column in tables.conversations.c if column.name.startswith(("live_", "idle"))

@@ -3,6 +3,7 @@
 from sqlalchemy import and_, or_, select
 
 from . import tables
+from .indexes import DELETED_RUN_ID
 from .tables import Expression, deletions
 
 
@@ -22,7 +23,7 @@ def not_deleted(run_id: Expression) -> Expression:
 
 def visible(conversation_id: Expression, run_id: Expression | None = None) -> Expression:
     """Two probes, each for one row. A Conversation may have thousands of deletions waiting."""
-    whole = _none(deletions.c.conversation_id == conversation_id, deletions.c.run_id.is_(None))
+    whole = _none(deletions.c.conversation_id == conversation_id, DELETED_RUN_ID == "")
     return or_(_NONE_AT_ALL, whole if run_id is None else and_(_none(deletions.c.run_id == run_id), whole))
 
 

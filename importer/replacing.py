@@ -9,9 +9,8 @@ from typing import Any
 
 from sqlalchemy import any_, delete, func, select, update
 
-from ..db import tables
+from ..db import indexes, tables
 from ..db.engine.statements import Query, Statement, among, statement
-from ..db.ownership.runs import BY_NUMBER
 
 # The root Session goes with the rest, and is back before the commit.
 DEFER_ROOT_CHECK = "SET CONSTRAINTS conversation_has_a_root DEFERRED"
@@ -29,7 +28,7 @@ def lock(conversation_ids: list[str]) -> Query:
 @statement()
 def empty(conversation_ids: list[str]) -> Query:
     """It has to be one statement: a trigger lets a mapping go only if its Run is gone when the statement ends."""
-    its_runs = select(_run.run_id).where(among(_run.conversation_id, conversation_ids), BY_NUMBER)
+    its_runs = indexes.RUNS_BY_NUMBER.among(conversation_ids, _run.run_id)
     run_ids = any_(func.array(its_runs.correlate(None).scalar_subquery()))
     others = (
         delete(table).where(table.c.run_id == run_ids).cte(f"no_{table.name}")

@@ -125,6 +125,6 @@ def run_of_conversation(
 ) -> Awaitable[Parents]:
     if (number is None) == (message_id is None):
         raise invalid("number", "or originatingMessageId must be given, and not both")
-    lookup = runs.WITH_NUMBER if message_id is None else runs.FROM_MESSAGE
+    lookup = runs.WITH_NUMBER if message_id is None else runs.from_message
     key = number if message_id is None else values.identifier(message_id, "originatingMessageId")
     return context.load(lookup, [(row["conversation_id"], key) for row in rows])

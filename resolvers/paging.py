@@ -51,8 +51,6 @@ async def pages(
     size = first if last is None else last
     size = limits.DEFAULT_PAGE_SIZE if size is None else _page_size(size, "last" if backward else "first")
     applied = {name: _filter_value(value) for name, value in filters.items() if value is not None}
-    if (any_of := listing.any_of) and any_of.every and any_of.needed(applied):
-        applied.setdefault(any_of.name, any_of.every)
     form = PageForm(backward, bool(after), bool(before), tuple(applied))
 
     keys: list[Any] = []

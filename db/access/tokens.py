@@ -28,6 +28,7 @@ from ..engine.writes import refusing
 from ..enums import Role
 from ..errors import Code, Refusal, invalid, not_found
 from ..ownership import conversations
+from ..plans import unindexed
 from ..rows import Row
 from ..tables import Expression, SelectQuery, tokens, turns
 from ..times import Time
@@ -141,7 +142,7 @@ _turn_lasts = (
     .where(
         _turn.session_id == _token.session_id,
         _turn.turn_id == _token.turn_id,
-        _turn.run_id.concat("") == _token.run_id,
+        unindexed(_turn.run_id == _token.run_id),
     )
     .where(func.coalesce(_turn.finished_at > func.now() - times.seconds(TURN_GRACE_SECONDS), True))
     .correlate(tokens)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Table, any_, delete, exists, func, literal_column, null, select, true, update
+from sqlalchemy import Table, delete, func, literal_column, null, select, true, update
 
-from .. import tables
+from .. import indexes, tables
 from ..actors import SYSTEM
 from ..engine import locks, transactions
 from ..engine.database import Database
@@ -12,8 +12,8 @@ from ..engine.statements import Call, Query, Statement, among, statement
 from ..engine.writes import Write
 from ..enums import SessionRole
 from ..ownership import anomalies, retired_ids
-from ..ownership.runs import BY_NUMBER
 from ..ownership.sessions import descendants
+from ..plans import any_row, is_only, probe, rows_of, unindexed
 from ..tables import Expression, conversations, deletions, mappings, runs, sessions, turns
 
 RUNS_PER_STEP = 200
@@ -21,7 +21,9 @@ ROWS_PER_STEP = 1000
 
 _run, _session, _mapping = runs.c, sessions.c, mappings.c
 # A Session that still has Turns worked for another Run, which must lose nothing.
-_WORKED_FOR_NO_OTHER = ~exists().where(turns.c.session_id == _session.session_id)
+_WORKED_FOR_NO_OTHER = ~any_row(
+    select(turns).where(turns.c.session_id == _session.session_id).correlate_except(turns)
+)
 
 
 class _Deletion(locks.Locked):
@@ -36,24 +38,21 @@ def _lock_next() -> Query:
 
 @statement(tuple[str])
 def _deleted_runs(conversation_id: str) -> Query:
-    own = select(deletions.c.run_id).where(
-        deletions.c.conversation_id == conversation_id, deletions.c.run_id.is_not(None)
-    )
-    return own.order_by(deletions.c.run_id).limit(RUNS_PER_STEP)
+    own = indexes.DELETIONS.select(deletions.c.run_id, key=[conversation_id])
+    return own.where(indexes.DELETED_RUN_ID > "").limit(RUNS_PER_STEP)
 
 
 @statement(tuple[str])
 def _newest_runs(conversation_id: str) -> Query:
     """The newest go first, so that few lineage links need clearing."""
-    own = select(_run.run_id).where(_run.conversation_id == conversation_id, BY_NUMBER)
-    return own.order_by(_run.number.desc()).limit(RUNS_PER_STEP)
+    return indexes.RUNS_BY_NUMBER.select(_run.run_id, key=[conversation_id], backward=True).limit(
+        RUNS_PER_STEP
+    )
 
 
 def _some(table: Table, *where: Expression) -> Expression:
     """True for one batch of the rows that match."""
-    address = literal_column("ctid")
-    some = select(address).select_from(table).where(*where).limit(ROWS_PER_STEP).correlate(None)
-    return address == any_(func.array(some.scalar_subquery()))
+    return rows_of(select(table).where(*where).limit(ROWS_PER_STEP).correlate(None))
 
 
 def _delete_some(table: Table, column: str) -> Statement[[list[str]], None]:
@@ -76,8 +75,11 @@ _delete_turns_of_sessions = _delete_some(turns, "session_id")
 
 @statement()
 def _delete_requests(conversation_id: str, run_ids: list[str]) -> Query:
-    request = tables.requests.c
-    some = _some(tables.requests, request.conversation_id == conversation_id, among(request.run_id, run_ids))
+    request, run = tables.requests.c, func.unnest(run_ids).table_valued("run_id").render_derived("run")
+    of_run = request.conversation_id == conversation_id, request.run_id == run.c.run_id
+    own = select(literal_column("ctid")).where(*of_run)
+    each = probe(own.correlate(run))
+    some = rows_of(select(true()).select_from(run.join(each, true())).limit(ROWS_PER_STEP))
     return delete(tables.requests).where(some).returning(true())
 
 
@@ -90,7 +92,7 @@ def _unlink_successors(run_ids: list[str]) -> Query:
 
 @statement(tuple[str])
 def _mapped(run_ids: list[str]) -> Query:
-    workers = among(_mapping.run_id, run_ids), _mapping.role != SessionRole.COORDINATOR
+    workers = among(_mapping.run_id, run_ids), unindexed(_mapping.role != SessionRole.COORDINATOR)
     return select(_mapping.session_id).where(*workers).limit(ROWS_PER_STEP)
 
 
@@ -109,16 +111,19 @@ def _descendants(session_ids: list[str]) -> Query:
 
 @statement()
 def _adopt_children(session_ids: list[str], new_parent_id: str) -> Query:
-    children = among(_session.parent_session_id, session_ids), ~among(_session.session_id, session_ids)
-    some = _some(sessions, *children, _session.role.is_(None), _WORKED_FOR_NO_OTHER)
+    children = indexes.UNMAPPED_SESSIONS_BY_PARENT.among(session_ids)
+    children = children.where(unindexed(~among(_session.session_id, session_ids), _WORKED_FOR_NO_OTHER))
+    some = rows_of(children.limit(ROWS_PER_STEP))
     return update(sessions).where(some).values(parent_session_id=new_parent_id).returning(true())
 
 
 @statement()
 def _delete_sessions(session_ids: list[str]) -> Query:
-    named = delete(sessions).where(among(_session.session_id, session_ids))
+    named = delete(sessions).where(rows_of(indexes.SESSIONS_BY_ID.among(session_ids)))
     gone = named.returning(_session.session_id, _session.run_id).cte("gone")
-    unmap = delete(mappings).where(_mapping.run_id == gone.c.run_id, _mapping.session_id == gone.c.session_id)
+    unmap = delete(mappings).where(
+        is_only(_mapping.run_id, gone.c.run_id), _mapping.session_id == gone.c.session_id
+    )
     return retired_ids.retire(retired_ids.session(gone.c.session_id)).add_cte(unmap.cte("unmapped"))
 
 

@@ -1,14 +1,15 @@
 """Assigning an unmapped legacy Session to a Run."""
 
-from sqlalchemy import any_, cast, func, select, update
+from sqlalchemy import cast, func, select, update
 from sqlalchemy.dialects.postgresql import JSONB
 
-from .. import tables
+from .. import indexes, tables
 from ..engine.statements import Query, statement
 from ..engine.writes import Write, refusing
 from ..enums import SessionRole
 from ..errors import not_found
 from ..ownership import anomalies, members, runs, sessions
+from ..plans import rows_of
 from ..rows import SessionRow
 from ..tables import mappings
 from ..work import turn_endings
@@ -43,7 +44,9 @@ def _assign(session_id: str, conversation_id: str, run_id: str, role: SessionRol
 def _fence_descendants(session_ids: list[str], run_id: str) -> Query:
     """The parent walk now leads from these to the assigned Run, and must not where their own Turns named another."""
     evidence = func.jsonb_extract_path(cast(_session.metadata, JSONB), "legacy", EVIDENCE)
-    below = _session.session_id == any_(func.array(sessions.descendants(session_ids).scalar_subquery()))
+    # An orphan is under no lock, but whoever else updates it is fencing, assigning or purging it.
+    ids = func.array(sessions.descendants(session_ids).scalar_subquery())
+    below = rows_of(indexes.SESSIONS_BY_ID.among(ids))
     return (
         update(tables.sessions)
         .where(below, evidence != func.jsonb_build_array(run_id))

@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Float, cast, func, select, true
+from sqlalchemy import Float, cast, false, func, select, true
+from sqlalchemy.dialects.postgresql import array
 
+from .. import indexes
 from ..engine.database import Database
 from ..engine.statements import Query, statement
-from ..tables import conversations, mailboxes, runs
+from ..tables import mailboxes, runs
 from ..work import stalls
 from .due import DUE
 
 RUNS_PER_STATEMENT = 500
-
-_conversation = conversations.c
 
 
 class Backlog(NamedTuple):
@@ -23,18 +23,15 @@ class Backlog(NamedTuple):
 
 @statement(tuple[int, float])
 def _due() -> Query:
-    age = func.extract("epoch", func.now() - func.min(mailboxes.c.due_at))
-    return select(func.count(), cast(func.greatest(age, 0), Float)).where(DUE)
+    due = indexes.DUE_MAILBOXES.among(array([false(), true()]), mailboxes.c.due_at).where(DUE).subquery()
+    age = func.extract("epoch", func.now() - func.min(due.c.due_at))
+    return select(func.count(), cast(func.greatest(age, 0), Float))
 
 
 @statement(tuple[str, bool])
 def _stalled_after(conversation_id: str) -> Query:
-    live = select(_conversation.conversation_id, _conversation.live_run_id)
-    live = live.where(_conversation.conversation_id > conversation_id, _conversation.live_run_id.is_not(None))
-    live = live.order_by(_conversation.conversation_id).limit(RUNS_PER_STATEMENT).subquery("live")
-    run = select((func.cardinality(stalls.OF_RUN) > 0).label("is_stalled")).select_from(runs)
-    run = run.where(runs.c.run_id == live.c.live_run_id).limit(1).correlate(live).lateral("run")
-    return select(live.c.conversation_id, run).join_from(live, run, true())
+    live = indexes.LIVE_RUNS.select(runs.c.conversation_id, func.cardinality(stalls.OF_RUN) > 0)
+    return live.where(runs.c.conversation_id > conversation_id).limit(RUNS_PER_STATEMENT)
 
 
 async def measure(database: Database) -> Backlog:

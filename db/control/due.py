@@ -3,24 +3,27 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, and_, case, false, func, or_, select, true
+from sqlalchemy import Boolean, case, false, func, or_, select, true
 from sqlalchemy.dialects.postgresql import array
 
+from .. import indexes
 from ..engine import locks
 from ..engine.lookups import ListLookup, list_lookup
 from ..engine.statements import Call, among, sql
+from ..plans import unindexed
 from ..rows import Row
 from ..tables import Expression, SelectQuery, mailboxes
 
 _mailbox = mailboxes.c
 
-# The first three are the predicate of the indexes of due mailboxes.
-DUE = and_(
-    _mailbox.due_at.is_not(None),
-    _mailbox.session_id.is_not(None),
-    ~_mailbox.busy,
-    _mailbox.due_at <= func.statement_timestamp(),
-)
+DUE = indexes.CLAIMABLE & (_mailbox.due_at <= func.statement_timestamp())
+# By whether a claim names a tenant, and agents.
+_INDEXES = {
+    (False, False): indexes.DUE_MAILBOXES,
+    (False, True): indexes.DUE_MAILBOXES_BY_AGENT,
+    (True, False): indexes.TENANT_DUE_MAILBOXES,
+    (True, True): indexes.TENANT_DUE_MAILBOXES_BY_AGENT,
+}
 
 
 class Member(Row):
@@ -73,7 +76,9 @@ _MEMBER = select(*(_mailbox[name] for name in Member.__annotations__), _mailbox.
 
 @list_lookup(Member)
 def in_conversation(conversation_id: str) -> SelectQuery:
-    return _MEMBER.where(_mailbox.conversation_id == conversation_id, DUE.is_(True)).order_by(_mailbox.due_at)
+    return _MEMBER.where(_mailbox.conversation_id == conversation_id, unindexed(DUE)).order_by(
+        _mailbox.due_at
+    )
 
 
 @cache
@@ -93,14 +98,16 @@ def _lookup(form: frozenset[str], locking: bool) -> ListLookup[..., Any]:
         places = {name: _mailbox[name] == value for name, value in given.items() if name in form}
         allowed = ~among(_mailbox.conversation_id, avoided)
         if "run_id" in places or "conversation_id" in places:
-            # One Run has few members, so they are all read. IS TRUE keeps the planner from the other indexes.
+            # One Run has few members, so they are all read.
             own = places.pop("run_id" if "run_id" in places else "conversation_id")
             agents = [among(_mailbox.agent_id, agent_ids)] if "agent_ids" in form else []
-            rest = and_(DUE, allowed, or_(sql(roots), ~_mailbox.for_root), *places.values(), *agents)
-            oldest = _MEMBER.where(own, rest.is_(True)).order_by(_mailbox.due_at).limit(most)
+            rest = unindexed(DUE, allowed, or_(sql(roots), ~_mailbox.for_root), *places.values(), *agents)
+            oldest = _MEMBER.where(own, rest).order_by(_mailbox.due_at).limit(most)
         else:
             agents = agent_ids if "agent_ids" in form else None
-            oldest = _merged(_MEMBER.where(DUE, allowed, *places.values()), agents, roots, most)
+            oldest = _merged(
+                _MEMBER.where(DUE, allowed), tenant if "tenant" in form else None, agents, roots, most
+            )
         if not locking:
             return oldest
         found = oldest.lateral("due")
@@ -110,13 +117,16 @@ def _lookup(form: frozenset[str], locking: bool) -> ListLookup[..., Any]:
     return ListLookup(build, LockedMember if locking else Member)
 
 
-def _merged(due: SelectQuery, agent_ids: list[str] | None, roots: bool, limit: int) -> SelectQuery:
+def _merged(
+    due: SelectQuery, tenant: str | None, agent_ids: list[str] | None, roots: bool, limit: int
+) -> SelectQuery:
     """The oldest of an index read for each agent, among workers and perhaps among roots."""
     kinds: Expression = case((sql(roots), array([false(), true()])), else_=array([false()]))
     kind = func.unnest(kinds, type_=Boolean).table_valued("for_root").render_derived("kind")
-    sources, each = kind, due.where(_mailbox.for_root == kind.c.for_root)
+    sources, key = kind, [] if tenant is None else [sql(tenant)]
     if agent_ids is not None:
         agent = func.unnest(agent_ids).table_valued("agent_id").render_derived("agent")
-        sources, each = kind.join(agent, true()), each.where(_mailbox.agent_id == agent.c.agent_id)
-    each = each.order_by(_mailbox.due_at).limit(limit).lateral("each")
+        sources, key = kind.join(agent, true()), [*key, agent.c.agent_id]
+    index = _INDEXES[tenant is not None, agent_ids is not None]
+    each = index.read(due, *key, kind.c.for_root).limit(limit).lateral("each")
     return select(each).select_from(sources.join(each, true())).order_by(each.c.due_at).limit(limit)

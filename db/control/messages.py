@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy import select
 
-from .. import json_text, records
+from .. import indexes, json_text, records
 from ..access import authority
 from ..engine import locks, retries
-from ..engine.listings import Listing, equal
+from ..engine.listings import AnyOf, Listing, equal
 from ..engine.lookups import by, list_lookup
 from ..engine.writes import Write
 from ..enums import MessageSender, RunStatus
@@ -29,15 +29,21 @@ BY_ID = by(
     _message.message_id,
     home="conversation_id",
 )
+_BY_SENDER = indexes.MESSAGES_BY_SENDER, indexes.MESSAGES_BY_PAIR
 OF_RUN = Listing(
     "Run.messages",
     select(*records.MESSAGE),
     (_message.position,),
+    (indexes.MESSAGES_IN_ORDER, indexes.MESSAGES_BY_RECIPIENT, *_BY_SENDER),
     _message.run_id,
     filters=equal(_message.to_member_id, _message.from_member_id),
-    unfiltered=(_message.position > 0,),
+    any_of=AnyOf("is_unread", indexes.IS_UNREAD, (False, True)),
 )
-UNREAD_OF_RUN = replace(OF_RUN, query=OF_RUN.query.where(_message.read_at.is_(None)), unfiltered=())
+UNREAD_OF_RUN = replace(
+    OF_RUN,
+    indexes=(indexes.UNREAD_MESSAGES_IN_ORDER, indexes.UNREAD_MESSAGES_BY_RECIPIENT, *_BY_SENDER),
+    any_of=AnyOf("is_unread", indexes.IS_UNREAD, (True,)),
+)
 
 
 class _RunToSendIn(members.WithRoster, retries.Twin):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import asyncpg
@@ -21,12 +22,16 @@ LOCK_SECONDS = 5
 
 # Neither a stuck lock nor a frozen replica may hold a Conversation for long.
 _TIMEOUTS = {"lock_timeout": f"'{LOCK_SECONDS}s'", "idle_in_transaction_session_timeout": "'15s'"}
-# Every statement is a few index probes, so one plan serves all arguments. A plan is kept for as long as its
-# connection, and one made while a table was small must not scan that table once it is large.
+# Every statement is a few index probes, so one plan serves all arguments. What is switched off here is used only
+# where nothing else will do, which lets a statement choose its index: see `plans`.
 PLANNING = {
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
     "enable_seqscan": "off",
+    "enable_sort": "off",
+    "enable_incremental_sort": "off",
+    # A hash index has several pages even when it is empty, and would lose to a scan of a wider index for that.
+    "random_page_cost": "0",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "enable_memoize": "off",
@@ -76,7 +81,7 @@ class Database:
         if self.behind_pooler:
             logging.getLogger(__name__).info("The database is behind a pooler, so no plans are kept")
         # A pooler in transaction mode keeps no settings or prepared statements between transactions.
-        self._begin = f"{_BEGIN};{_set('SET LOCAL', _TIMEOUTS)}" if self.behind_pooler else _BEGIN
+        self._begin = f"{_BEGIN};{_set('SET LOCAL', _TIMEOUTS | PLANNING)}" if self.behind_pooler else _BEGIN
 
     async def _connect(self, *_: Any, **__: Any) -> asyncpg.Connection:
         route = self.route
@@ -116,8 +121,13 @@ class Database:
         return self.fetch_sql(*call.bound())
 
     def fetch_sql(self, text: str, *arguments: Any) -> Awaitable[list[Any]]:
-        """Run one statement outside any transaction, on a snapshot that is taken after this call."""
-        return self._use(lambda connection: connection.fetch(text, *arguments))
+        """Run one statement by itself, on a snapshot that is taken after this call."""
+
+        def fetch(connection: asyncpg.Connection) -> Awaitable[list[Any]]:
+            return connection.fetch(text, *arguments)
+
+        # Behind a pooler only a transaction can have the planner's settings.
+        return self._use(partial(self._transact, fetch, "") if self.behind_pooler else fetch)
 
     def listen(self, listener: Listener) -> None:
         """Pass it the rings of every replica. A pooler in transaction mode delivers only this process's."""
@@ -134,22 +144,27 @@ class Database:
     async def transaction(
         self, work: Callable[[asyncpg.Connection], Awaitable[T]], lock_timeout: str = ""
     ) -> T:
-        async def transact(connection: asyncpg.Connection) -> T:
-            try:
-                shorter = lock_timeout and f";SET LOCAL lock_timeout = '{lock_timeout}'"
-                await connection.execute(self._begin + shorter)
-                result = await work(connection)
-                await connection.execute("COMMIT")
-            except BaseException:
-                await _roll_back(connection)
-                raise
-            return result
-
         await self._take(self._write_slots)
         try:
-            return await self._use(transact)
+            return await self._use(partial(self._transact, work, lock_timeout))
         finally:
             self._write_slots.release()
+
+    async def _transact(
+        self,
+        work: Callable[[asyncpg.Connection], Awaitable[T]],
+        lock_timeout: str,
+        connection: asyncpg.Connection,
+    ) -> T:
+        try:
+            shorter = lock_timeout and f";SET LOCAL lock_timeout = '{lock_timeout}'"
+            await connection.execute(self._begin + shorter)
+            result = await work(connection)
+            await connection.execute("COMMIT")
+        except BaseException:
+            await _roll_back(connection)
+            raise
+        return result
 
     def _take(self, slots: asyncio.Semaphore) -> Awaitable[object]:
         return self._pool.wait_for(slots.acquire) if slots.locked() else slots.acquire()

@@ -1,13 +1,15 @@
 """The one way to page: by keyset, for many parents in one statement."""
 
 import operator
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Integer, Text, func, select, true, tuple_
+from sqlalchemy import Integer, Text, any_, case, func, select, true, tuple_
+from sqlalchemy.dialects.postgresql import array
 
+from ..plans import Index, unindexed
 from ..rows import Row
 from ..tables import Expression, SelectQuery, TableColumn, Texts
 from .database import Database
@@ -27,6 +29,7 @@ def equal(*columns: TableColumn) -> tuple[Filter, ...]:
 
 
 def period(time: TableColumn) -> tuple[Filter, ...]:
+    """For the first column of a listing's order."""
     return Filter("since", time.type, partial(operator.ge, time)), Filter(
         "until", time.type, partial(operator.lt, time)
     )
@@ -36,29 +39,29 @@ class AnyOf(NamedTuple):
     """A filter that takes several values of a column. Each is an index read of its own, and they are merged."""
 
     name: str
-    column: TableColumn
-    # For indexes that have this column before the order: all its values, and for which other filters they are needed.
-    every: tuple[str, ...] = ()
-    needed: Callable[[Collection[str]], bool] = lambda filters: True
+    column: Expression
+    # The values to merge when the filter is not applied and the index has the column all the same.
+    every: tuple[object, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """`query` in the order of the `order` columns, which an index must provide after `parent` and the filters.
+    """`query` in the order of the `order` columns, which each of `indexes` has after `parent` and some filters.
 
-    One with no parent can be listed by a token with a scope only if it has the filters `tenant` and
-    `conversation_id`.
+    A page reads the index that has the most of its filters, or the first of several such. One with no parent can be
+    listed by a token with a scope only if it has the filters `tenant` and `conversation_id`.
     """
 
     name: str
     query: SelectQuery
     order: tuple[TableColumn, ...]
+    indexes: tuple[Index, ...]
     parent: TableColumn | None = None
     newest_first: bool = False
     filters: tuple[Filter, ...] = ()
     any_of: AnyOf | None = None
-    # The predicate of a partial index that serves only pages with no filter.
-    unfiltered: tuple[Expression, ...] = ()
+    # The filter on the primary key, which leaves one row at most and so needs no order.
+    key_filter: str | None = None
 
 
 class PageForm(NamedTuple):
@@ -107,29 +110,70 @@ def _sides(form: PageForm) -> list[str]:
 
 
 def _page_query(listing: Listing, form: PageForm, key: dict[str, Any]) -> SelectQuery:
-    def first(query: SelectQuery, columns: list[Expression]) -> SelectQuery:
-        descending = listing.newest_first != form.backward
-        return query.order_by(*(each.desc() if descending else each for each in columns)).limit(key["size"])
+    any_of = listing.any_of
+    tests = {each.name: each.test(key[each.name]) for each in listing.filters if each.name in form.filters}
+    if listing.key_filter in tests:
+        this = tests.pop(listing.key_filter)
+        wanted = [any_of.column == any_(key[any_of.name])] if any_of and any_of.name in key else []
+        rest = *tests.values(), *wanted, *_bounds(listing, form, key, listing.order, {})
+        return listing.query.where(this, unindexed(true(), *rest)).limit(key["size"])
 
-    query = listing.query.where(
-        *([listing.parent == key["parent"]] if listing.parent is not None else []),
-        *(each.test(key[each.name]) for each in listing.filters if each.name in form.filters),
-        *(() if form.filters else listing.unfiltered),
-        *(_bound(listing, form, side, key) for side in _sides(form)),
-    )
-    if listing.any_of is None or listing.any_of.name not in form.filters:
-        return first(query, list(listing.order))
+    values = {name: key[name] for name in tests}
+    if listing.parent is not None:
+        values[listing.parent.name] = key["parent"]
+    merged = None
+    if any_of and (any_of.name in key or any_of.every):
+        choices = key[any_of.name] if any_of.name in key else array(any_of.every)
+        merged = func.unnest(choices).table_valued("value").render_derived("wanted")
+        values[any_of.column.name] = merged.c.value
+    index, names = _best_index(listing, form, values)
+
+    descending = listing.newest_first != form.backward
+    bounds = _bounds(listing, form, key, index.columns[len(names) :], tests)
+    unmet = [test for name, test in tests.items() if name not in names]
+    query = listing.query.where(*bounds, *([unindexed(*unmet)] if unmet else []))
+    query = index.read(query, *map(values.get, names), backward=descending).limit(key["size"])
+    if merged is None or any_of is None or any_of.column.name not in names:
+        return query
     # A page for each value, merged: one scan with a filter would grow with the rows that do not match.
-    values = func.unnest(key[listing.any_of.name]).table_valued("value").render_derived("wanted")
-    each = first(query.where(listing.any_of.column == values.c.value), list(listing.order))
-    each = each.correlate(values).lateral("each")
-    merged = select(each).join_from(values, each, true())
-    return first(merged, [each.c[column.name] for column in listing.order])
+    each = query.correlate(merged).lateral("each")
+    order = (each.c[column.name] for column in listing.order)
+    both = select(each).join_from(merged, each, true())
+    return both.order_by(*(column.desc() if descending else column for column in order)).limit(key["size"])
 
 
-def _bound(listing: Listing, form: PageForm, side: str, key: dict[str, Any]) -> Expression:
-    if (side == "after") != listing.newest_first:
-        compare = operator.ge if form.inclusive else operator.gt
-    else:
-        compare = operator.le if form.inclusive else operator.lt
-    return compare(tuple_(*listing.order), tuple_(*(key[f"{side}_{each.name}"] for each in listing.order)))
+def _best_index(listing: Listing, form: PageForm, values: dict[str, Any]) -> tuple[Index, list[str]]:
+    """With the names of its columns before the order, each of which has a value."""
+    any_of = listing.any_of
+    applied = {any_of.column.name if any_of and name == any_of.name else name for name in form.filters}
+    named = (
+        (index, [each.name for each in index.columns[: -len(listing.order)]]) for index in listing.indexes
+    )
+    usable = ((index, names) for index, names in named if values.keys() >= set(names))
+    return max(usable, key=lambda choice: len(applied.intersection(choice[1])))
+
+
+def _bounds(
+    listing: Listing,
+    form: PageForm,
+    key: dict[str, Any],
+    columns: tuple[Expression, ...],
+    tests: dict[str, Expression],
+) -> list[Expression]:
+    """The cursors and the period, which it takes out of `tests`, as one bound for each end at most.
+
+    Of two bounds for one end, PostgreSQL may start from the farther.
+    """
+    bounds: list[Expression] = []
+    for side in _sides(form):
+        position = [key[f"{side}_{column.name}"] for column in listing.order]
+        if (side == "after") != listing.newest_first:
+            compare, limit, is_nearer = operator.ge if form.inclusive else operator.gt, "since", operator.gt
+        else:
+            compare, limit, is_nearer = operator.le if form.inclusive else operator.lt, "until", operator.le
+        if tests.pop(limit, None) is not None:
+            # No id is empty, so this position lies just before all the rows of its time.
+            pairs = zip((key[limit], ""), position, strict=True)
+            position = [case((is_nearer(key[limit], position[0]), own), else_=given) for own, given in pairs]
+        bounds.append(compare(tuple_(*columns), tuple_(*position)))
+    return bounds + [tests.pop(limit) for limit in ("since", "until") if limit in tests]

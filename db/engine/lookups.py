@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 from sqlalchemy import Table, Text, select, true
 
 from .. import records
+from ..plans import Index
 from ..rows import Row
 from ..tables import SelectQuery, TableColumn
 from .database import Database
@@ -87,6 +88,14 @@ def by(row: type[T], query: SelectQuery, *columns: TableColumn, home: str | None
     found = Lookup(lambda *key: query.where(*map(eq, columns, key)), row, types)
     found.home = home
     return found
+
+
+def through(
+    row: type[T], query: SelectQuery, index: Index, width: int, backward: bool = False
+) -> Lookup[..., T]:
+    """The first row of `query` that has the key in so many of the index's first columns."""
+    types = {column.name: column.type for column in index.columns[:width]}
+    return Lookup(lambda *key: index.read(query, *key, backward=backward), row, types)
 
 
 @cache

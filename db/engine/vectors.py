@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from operator import eq
 from types import NoneType
 from typing import Any
 
-from sqlalchemy import FromClause, Table, Text, func, literal_column, select, type_coerce
+from sqlalchemy import BinaryExpression, FromClause, Table, Text, func, literal_column, select, type_coerce
 from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+from sqlalchemy.sql.visitors import replacement_traverse
 
+from ..plans import is_only
 from ..tables import Expression, Texts
 from .statements import P, Query, R, Statement
 
@@ -50,7 +53,20 @@ class Change(Vectorised[P, None]):
     """An INSERT, UPDATE or DELETE that returns nothing, for `Write.apply`."""
 
     def query(self) -> Query:
-        return self.build(*self._calls()[1])
+        calls, arguments = self._calls()
+        query = self.build(*arguments)
+        if isinstance(query, Insert):
+            return query
+        first_of_key = next(iter(query.table.primary_key))
+
+        def as_probe(element: Any, **kw: Any) -> Any:
+            """Joined by `=`, a table that seems small would be read whole, along its primary key."""
+            is_equality = isinstance(element, BinaryExpression) and element.operator is eq
+            return (
+                is_only(first_of_key, element.right) if is_equality and element.left is first_of_key else None
+            )
+
+        return replacement_traverse(query, {"stop_on": [calls]}, as_probe)
 
     @cached_property
     def only_adds(self) -> bool:

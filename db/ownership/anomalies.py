@@ -1,17 +1,18 @@
 """What the legacy import could not settle by itself."""
 
-from sqlalchemy import any_, exists, func, select, union, update
+from sqlalchemy import func, select, union, update
 from sqlalchemy.dialects.postgresql import insert
 
-from .. import records
+from .. import indexes, records
 from ..engine.listings import Listing, equal
 from ..engine.lookups import by
 from ..engine.statements import Query, among, statement
 from ..engine.writes import Write
 from ..enums import AnomalyKind
 from ..errors import not_found
+from ..plans import any_row, rows_of, unindexed
 from ..rows import Row
-from ..tables import anomalies, sessions
+from ..tables import Expression, anomalies, sessions
 
 # These are about unmapped Sessions, and are settled once each of them is assigned or deleted.
 ABOUT_SESSIONS = (
@@ -25,32 +26,38 @@ ABOUT_SESSIONS = (
 )
 
 _anomaly = anomalies.c
-_RESOLVE = update(anomalies).where(~_anomaly.resolved).values(resolved_at=func.clock_timestamp())
+_RESOLVE = update(anomalies).values(resolved_at=func.clock_timestamp())
 
 BY_ID = by(Row, select(*records.ANOMALY), _anomaly.anomaly_id)
 ALL = Listing(
     "anomalies",
     select(*records.ANOMALY),
     (_anomaly.position,),
+    (indexes.ANOMALIES_IN_ORDER, indexes.ANOMALIES_BY_KIND),
     filters=equal(_anomaly.resolved, _anomaly.kind),
 )
 
 
+def _open_about(session_ids: list[str]) -> Expression:
+    return _anomaly.session_ids.overlap(session_ids) & _anomaly.resolved_at.is_(None)
+
+
 @statement(tuple[str])
 def resolve(anomaly_ids: list[str]) -> Query:
-    return _RESOLVE.where(among(_anomaly.anomaly_id, anomaly_ids)).returning(_anomaly.anomaly_id)
+    named = among(_anomaly.anomaly_id, anomaly_ids), unindexed(~_anomaly.resolved)
+    return _RESOLVE.where(*named).returning(_anomaly.anomaly_id)
 
 
 @statement()
 def resolve_of_conversation(conversation_id: str) -> Query:
-    return _RESOLVE.where(_anomaly.conversation_id == conversation_id)
+    return _RESOLVE.where(rows_of(indexes.OPEN_ANOMALIES_BY_CONVERSATION.select(key=[conversation_id])))
 
 
 @statement()
 def resolve_settled(session_ids: list[str]) -> Query:
-    unmapped = exists().where(sessions.c.session_id == any_(_anomaly.session_ids), sessions.c.role.is_(None))
+    unmapped = indexes.SESSIONS_BY_ID.among(_anomaly.session_ids).where(unindexed(sessions.c.role.is_(None)))
     return _RESOLVE.where(
-        _anomaly.session_ids.overlap(session_ids), _anomaly.kind.in_(ABOUT_SESSIONS), ~unmapped
+        _open_about(session_ids), unindexed(_anomaly.kind.in_(ABOUT_SESSIONS), ~any_row(unmapped))
     )
 
 
@@ -79,15 +86,13 @@ def about(anomaly_ids: list[str], conversation_ids: list[str], session_ids: list
             "anomaly_id", "kind", "conversation_id", "run_ids", "session_ids", "explanation", "resolved"
         ]
     )
-    still_open = stored.where(~_anomaly.resolved)
-    # Not IS NULL, which would offer the planner an index that holds every orphan's anomaly.
-    is_orphan = func.num_nulls(_anomaly.conversation_id) == 1
-    found = union(
+    ways = (
         stored.where(among(_anomaly.anomaly_id, anomaly_ids)),
-        still_open.where(among(_anomaly.conversation_id, conversation_ids)),
-        still_open.where(_anomaly.session_ids.overlap(session_ids), is_orphan),
+        indexes.OPEN_ANOMALIES_BY_CONVERSATION.among(conversation_ids, *stored.selected_columns),
+        stored.where(_open_about(session_ids), _anomaly.conversation_id.is_(None)),
     )
-    return select(found.subquery())
+    # The offset keeps each from being read along the primary key, whose order would suit the union.
+    return select(union(*(select(way.offset(0).subquery()) for way in ways)).subquery())
 
 
 async def dismiss(write: Write, anomaly_id: str) -> Row:

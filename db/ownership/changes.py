@@ -2,7 +2,7 @@
 
 from sqlalchemy import Integer, cast, column, delete, func, null, select, table, true, union_all
 
-from .. import times, visibility
+from .. import indexes, times, visibility
 from ..engine.lookups import by, lookup
 from ..engine.statements import Query, statement
 from ..rows import Row
@@ -59,7 +59,7 @@ def horizon() -> Query:
     """A time before which no write that has yet to commit made an Event, and the most recently active Conversation."""
     writing = _activity.datname == func.current_database(), _activity.backend_xid.is_not(None)
     oldest = func.least(func.now(), select(func.min(_activity.xact_start)).where(*writing).scalar_subquery())
-    busiest = select(_conversation.conversation_id).order_by(_conversation.last_activity_at.desc()).limit(1)
+    busiest = indexes.CONVERSATIONS_BY_ACTIVITY.select(_conversation.conversation_id, backward=True).limit(1)
     return select(
         func.greatest(oldest, func.now() - times.seconds(LONGEST_WRITE_SECONDS)), busiest.scalar_subquery()
     )
@@ -68,7 +68,8 @@ def horizon() -> Query:
 @statement(tuple[str, str | None, int | None])
 def since(time: Time) -> Query:
     """The id, tenant and last Event's number of those active since then. A deleted one has no number."""
-    active = select(*_conversation["conversation_id", "tenant", "last_event_sequence"])
+    columns = _conversation["conversation_id", "tenant", "last_event_sequence"]
+    active = indexes.CONVERSATIONS_BY_ACTIVITY.select(*columns)
     active = active.where(_conversation.last_activity_at >= time, visibility.CONVERSATION)
     deleted = select(_tombstone.conversation_id, _tombstone.tenant, cast(null(), Integer))
     return select(union_all(active, deleted.where(_tombstone.deleted_at >= time)).subquery())

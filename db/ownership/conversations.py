@@ -1,8 +1,8 @@
 """Conversations: creating, editing and finding them."""
 
-from sqlalchemy import Text, any_, insert, select, update
+from sqlalchemy import Text, any_, insert, select, true, update
 
-from .. import json_text, records, visibility
+from .. import indexes, json_text, records, visibility
 from .. import metadata as metadata_patches
 from ..engine import locks, retries
 from ..engine.listings import Filter, Listing, equal, period
@@ -13,6 +13,7 @@ from ..engine.writes import Write
 from ..enums import EventKind, SessionRole
 from ..errors import Retired, forbidden, invalid
 from ..json_text import JsonObject
+from ..plans import Index, is_only, probe
 from ..rows import ConversationRow
 from ..tables import Expression, TableColumn, conversations, labels
 from ..tables import sessions as session_table
@@ -25,22 +26,36 @@ _VISIBLE = select(*records.CONVERSATION).where(visibility.CONVERSATION)
 BY_ID = by(ConversationRow, _VISIBLE, _conversation.conversation_id, home="conversation_id")
 
 
-def _by_time(name: str, time: TableColumn, *more: Filter) -> Listing:
-    filters = *equal(_conversation.tenant, _conversation.conversation_id), *period(time), *more
-    return Listing(name, _VISIBLE, (time, _conversation.conversation_id), newest_first=True, filters=filters)
+def _by_time(name: str, time: TableColumn, by_time: tuple[Index, ...], *more: Filter) -> Listing:
+    return Listing(
+        name,
+        _VISIBLE,
+        (time, _conversation.conversation_id),
+        by_time,
+        newest_first=True,
+        filters=(*equal(_conversation.tenant, _conversation.conversation_id), *period(time), *more),
+        key_filter="conversation_id",
+    )
 
 
 # Its filter by label reads every row, and is for a token that reaches only one.
 BY_CREATION = _by_time(
     "conversations",
     _conversation.created_at,
+    (indexes.CONVERSATIONS_BY_CREATION, indexes.TENANT_CONVERSATIONS_BY_CREATION),
     Filter("label", Text(), lambda label: label == any_(_conversation.labels)),
 )
-BY_ACTIVITY = _by_time("conversations by activity", _conversation.last_activity_at)
+BY_ACTIVITY = _by_time(
+    "conversations by activity",
+    _conversation.last_activity_at,
+    (indexes.CONVERSATIONS_BY_ACTIVITY, indexes.TENANT_CONVERSATIONS_BY_ACTIVITY),
+)
+_labelled = probe(_VISIBLE.where(_conversation.conversation_id == labels.c.conversation_id).correlate(labels))
 WITH_LABEL = Listing(
     BY_CREATION.name,
-    _VISIBLE.join_from(labels, conversations, _conversation.conversation_id == labels.c.conversation_id),
+    select(_labelled).join_from(labels, _labelled, true()),
     (labels.c.created_at, labels.c.conversation_id),
+    (indexes.LABELS, indexes.TENANT_LABELS),
     newest_first=True,
     filters=(*equal(labels.c.label, labels.c.tenant, labels.c.conversation_id), *period(labels.c.created_at)),
 )
@@ -99,7 +114,9 @@ def _set_tenant(conversation_id: str, tenant: str) -> Query:
 
 @change
 def _retitle_root(session_id: str, title: str | None) -> Query:
-    return update(session_table).where(session_table.c.session_id == session_id).values(title=title)
+    # Its Conversation is named too, so that either index with the id finds it at once.
+    root = session_table.c.session_id == session_id, is_only(session_table.c.conversation_id, session_id)
+    return update(session_table).where(*root).values(title=title)
 
 
 def _distinct(labels: list[str] | None) -> list[str]:

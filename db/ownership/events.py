@@ -1,8 +1,11 @@
 """Reading Events. `Write.emit` appends them."""
 
-from sqlalchemy import select
+from collections.abc import Iterable
 
-from .. import records
+from sqlalchemy import func, select
+from sqlalchemy.dialects.postgresql import array
+
+from .. import indexes, records
 from ..engine.listings import AnyOf, Listing
 from ..engine.lookups import by
 from ..engine.statements import TextValue
@@ -15,13 +18,21 @@ _event = events.c
 _VISIBLE = select(*records.EVENT).where(visible(_event.conversation_id))
 
 BY_ID = by(EventRow, _VISIBLE, _event.conversation_id, _event.sequence, home="conversation_id")
-OF_CONVERSATION = Listing("Conversation.events", _VISIBLE, (_event.sequence,), _event.conversation_id)
+OF_CONVERSATION = Listing(
+    "Conversation.events", _VISIBLE, (_event.sequence,), (indexes.EVENTS_IN_ORDER,), _event.conversation_id
+)
 OF_RUN = Listing(
-    "Run.events", select(*records.EVENT), (_event.sequence,), _event.run_id, any_of=AnyOf("kind", _event.kind)
+    "Run.events",
+    select(*records.EVENT),
+    (_event.sequence,),
+    (indexes.RUN_EVENTS_BY_KIND,),
+    _event.run_id,
+    any_of=AnyOf("kind", _event.kind, tuple(EventKind)),
 )
 
 
-def last_time(run_id: TextValue, kind: EventKind | None = None) -> Expression:
-    """The time of a Run's latest Event, or of its latest of one kind."""
-    own = select(_event.created_at).where(_event.run_id == run_id, *([_event.kind == kind] if kind else []))
-    return own.order_by(_event.sequence.desc()).limit(1).correlate_except(events).scalar_subquery()
+def last_time(run_id: TextValue, kinds: Iterable[EventKind] = EventKind) -> Expression:
+    """The time of a Run's latest Event of these kinds."""
+    wanted = func.unnest(array(list(kinds))).table_valued("kind").render_derived("wanted")
+    last = indexes.RUN_EVENTS_BY_KIND.select(_event.created_at, key=(run_id, wanted.c.kind), backward=True)
+    return select(func.max(last.limit(1).scalar_subquery())).select_from(wanted).scalar_subquery()

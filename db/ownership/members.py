@@ -3,22 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from sqlalchemy import and_, case, exists, func, select
+from sqlalchemy import case, func, select
 
-from .. import records, visibility
+from .. import indexes, records, tables, visibility
 from ..engine import locks
-from ..engine.lookups import by, list_lookup, lookup
+from ..engine.lookups import by, list_lookup, lookup, through
 from ..engine.statements import Query, TextValue, statement
 from ..enums import MemberStatus, TurnStatus
 from ..errors import Code, Refusal, not_found
+from ..plans import count_of
 from ..rows import Row, SessionRow
-from ..tables import Expression, SelectQuery, mappings, messages, sessions, turns
+from ..tables import Expression, SelectQuery, mappings, turns
+from . import active_turns, sessions
 
 COORDINATOR = "coordinator"
 MAX_MEMBERS = 256
 
-_mapping, _turn, _message = mappings.c, turns.c, messages.c
-CURRENT = and_(_mapping.member_id.is_not(None), ~_mapping.replaced)
+_mapping, _turn = mappings.c, turns.c
 
 
 class WithRoster(locks.LockedRun):
@@ -26,8 +27,8 @@ class WithRoster(locks.LockedRun):
 
 
 def roster(run_id: str) -> Expression:
-    member_ids = select(func.array_agg(_mapping.member_id)).where(_mapping.run_id == run_id, CURRENT)
-    return member_ids.correlate_except(mappings).scalar_subquery().label("roster")
+    member_ids = indexes.MEMBERS_IN_ORDER.select(_mapping.member_id, key=[run_id])
+    return func.array(member_ids.scalar_subquery()).label("roster")
 
 
 @locks.on_run(WithRoster)
@@ -42,45 +43,32 @@ def ids(run_id: str) -> Query:
 
 def session_id_of(run_id: TextValue, member_id: TextValue) -> Expression:
     """The id of a member's current Session."""
-    current = select(_mapping.session_id).where(
-        _mapping.run_id == run_id, _mapping.member_id == member_id, CURRENT
-    )
-    return current.correlate_except(mappings).scalar_subquery()
+    return indexes.MEMBERS_BY_ID.select(_mapping.session_id, key=(run_id, member_id)).scalar_subquery()
 
 
 # A member's row is also its Session's record.
-_MEMBERS = (
-    select(*records.SESSION, _mapping.member_id, _mapping.run_id.label("member_run_id"))
-    .join_from(mappings, sessions, sessions.c.session_id == _mapping.session_id)
-    .where(CURRENT)
-)
-BY_ID = by(
+_MEMBERS = sessions.of_mappings(_mapping.member_id, _mapping.run_id.label("member_run_id"))
+BY_ID = through(
     Row,
     _MEMBERS.where(visibility.visible(_mapping.conversation_id, _mapping.run_id)),
-    _mapping.run_id,
-    _mapping.member_id,
-    home="session_conversation_id",
+    indexes.MEMBERS_BY_ID,
+    2,
 )
+BY_ID.home = "session_conversation_id"
 MAPPING = by(Row, select(_mapping.member_id), _mapping.run_id, _mapping.session_id)
 
 
 @list_lookup(Row)
 def of_run(run_id: str) -> SelectQuery:
-    return _MEMBERS.where(_mapping.run_id == run_id).order_by(_mapping.position)
+    return indexes.MEMBERS_IN_ORDER.read(_MEMBERS, run_id)
 
 
 @lookup(SessionRow)
 def successor(run_id: str | None, session_id: str) -> SelectQuery:
     """The Session that replaced this one: the member's next, which may have been replaced in turn."""
-    own, later = mappings.alias("own"), mappings.alias("later")
-    next_replaced = (
-        select(later.c.session_id)
-        .where(later.c.run_id == own.c.run_id, later.c.member_id == own.c.member_id, later.c.replaced)
-        .where(later.c.position > own.c.position)
-        .order_by(later.c.position)
-        .limit(1)
-        .correlate(own)
-    )
+    own = mappings.alias("own")
+    replaced = indexes.REPLACED_MEMBERS.select(_mapping.session_id, key=(own.c.run_id, own.c.member_id))
+    next_replaced = replaced.where(_mapping.position > own.c.position).limit(1)
     successor_id = func.coalesce(
         next_replaced.scalar_subquery(), session_id_of(own.c.run_id, own.c.member_id)
     )
@@ -88,25 +76,24 @@ def successor(run_id: str | None, session_id: str) -> SelectQuery:
         own.c.run_id == run_id, own.c.session_id == session_id
     )
     return select(*records.SESSION).where(
-        sessions.c.session_id == found.correlate_except(own).scalar_subquery()
+        tables.sessions.c.session_id == found.correlate_except(own).scalar_subquery()
     )
 
 
 @lookup(Row)
 def status(run_id: str, session_id: str) -> SelectQuery:
-    own = and_(_turn.session_id == session_id, _turn.run_id == run_id)
-    last = select(_turn.status).where(own, _turn.started_at.is_not(None)).correlate_except(turns)
-    last = last.order_by(_turn.started_at.desc(), _turn.position.desc()).limit(1).scalar_subquery()
-    running = exists().where(own, _turn.status == TurnStatus.RUNNING).correlate_except(turns)
+    started = indexes.TURNS_BY_START.select(_turn.status, key=(session_id, run_id), backward=True)
+    last = started.limit(1).scalar_subquery()
+    is_running = (_turn.run_id == run_id) & (_turn.status == TurnStatus.RUNNING)
+    running = active_turns.current(session_id, is_running).scalar_subquery()
     working, failed = (running, MemberStatus.WORKING), (last == TurnStatus.FAILED, MemberStatus.FAILED)
     return select(case(working, failed, else_=MemberStatus.IDLE).label("value"))
 
 
 @lookup(Row)
 def unread_count(run_id: str, member_id: str) -> SelectQuery:
-    return select(func.count().label("value")).where(
-        _message.run_id == run_id, _message.to_member_id == member_id, _message.read_at.is_(None)
-    )
+    unread = indexes.UNREAD_MESSAGES_BY_RECIPIENT.select(key=(member_id, run_id))
+    return select(count_of(unread).label("value"))
 
 
 def require(run: WithRoster, member_id: str | None, field: str) -> None:

@@ -1,14 +1,15 @@
 """Who owns a Session. Every caller gets its answer from this one statement."""
 
-from sqlalchemy import FromClause, Text, and_, any_, case, cast, exists, func, literal, null, select, true
+from sqlalchemy import FromClause, Text, and_, any_, case, cast, func, literal, null, select, true
 from sqlalchemy.dialects.postgresql import ARRAY, array
 
-from .. import records, visibility
+from .. import indexes, records, visibility
 from ..engine.lookups import Lookup, lookup
 from ..engine.statements import sql
 from ..enums import OwnershipSource as Source
 from ..enums import SessionRole
 from ..enums import UnresolvedReason as Reason
+from ..plans import any_row, probe, unindexed
 from ..rows import SessionRow
 from ..tables import Expression, SelectQuery, conversations, runs, sessions, turns
 from . import active_turns
@@ -34,12 +35,8 @@ def _active_turn() -> Expression:
 
 
 def _root(selected_run_id: Expression) -> Expression:
-    run = runs.alias("own")
-    own = select(run.c.run_id).where(run.c.conversation_id == _session.session_id)
-    live, first = (
-        _scalar(own.where(run.c.completed_at.is_(None)), run),
-        _scalar(own.where(run.c.number == 1), run),
-    )
+    live = indexes.LIVE_RUNS.select(runs.c.run_id, key=[_session.session_id]).scalar_subquery()
+    first = indexes.RUNS_BY_NUMBER.select(runs.c.run_id, key=(_session.session_id, 1)).scalar_subquery()
     without_live_run = case(
         (_conversation.run_count == 0, _answer(Reason.NO_RUN)),
         (and_(_conversation.last_run_number == 1, ~_conversation.lost_runs), _answer(Source.ONLY_RUN, first)),
@@ -64,13 +61,17 @@ def _parent_walk() -> Expression:
         sessions
     )
     walk = start.cte("walk", recursive=True, nesting=True)
-    parent = sessions.alias("parent")
+    above = sessions.alias("above")
+    parent = probe(
+        select(*(above.c[name] for name in facts))
+        .where(above.c.session_id == walk.c.parent_session_id)
+        .where(visibility.visible(above.c.conversation_id, above.c.run_id))
+        .correlate_except(above)
+    )
     walk = walk.union_all(
-        select(
-            *(parent.c[name] for name in facts), func.array_append(walk.c.path, parent.c.session_id)
-        ).where(
-            parent.c.session_id == walk.c.parent_session_id,
-            visibility.visible(parent.c.conversation_id, parent.c.run_id),
+        select(parent, func.array_append(walk.c.path, parent.c.session_id))
+        .join_from(walk, parent, true())
+        .where(
             walk.c.role.is_(None),
             ~walk.c.ambiguous,
             ~(walk.c.parent_session_id == any_(walk.c.path)),
@@ -102,13 +103,15 @@ def _is_foreign(selected_run_id: Expression) -> Expression:
     selected = runs.alias("selected")
     return and_(
         _session.role == SessionRole.COORDINATOR,
-        ~exists()
-        .where(
-            selected.c.run_id == selected_run_id,
-            selected.c.conversation_id == _session.session_id,
-            visibility.visible(selected.c.conversation_id, selected.c.run_id),
-        )
-        .correlate_except(selected),
+        ~any_row(
+            select(selected)
+            .where(
+                selected.c.run_id == selected_run_id,
+                unindexed(selected.c.conversation_id == _session.session_id),
+            )
+            .where(visibility.visible(selected.c.conversation_id, selected.c.run_id))
+            .correlate_except(selected)
+        ),
     )
 
 

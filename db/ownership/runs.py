@@ -5,10 +5,10 @@ from uuid import uuid4
 
 from sqlalchemy import case, func, insert, select, true
 
-from .. import json_text, records, visibility
+from .. import indexes, json_text, records, visibility
 from ..engine import locks, retries
 from ..engine.listings import AnyOf, Listing, equal, period
-from ..engine.lookups import by, lookup
+from ..engine.lookups import by, lookup, through
 from ..engine.statements import Query, statement
 from ..engine.writes import Write, refusing
 from ..enums import ENDED_STATUSES, LIVE_STATUSES, ApprovalPolicy, EventKind, RunOrder, RunStatus, SessionRole
@@ -22,26 +22,23 @@ from .sessions import NewSession, WorkerInput
 
 _run, _conversation = runs.c, conversations.c
 _VISIBLE = select(*records.RUN).where(visibility.RUN)
-# Always true. Only a query that says so may use the index of Runs by number.
-BY_NUMBER = _run.number > 0
 
 DEFAULT_RETRY_DELAYS_SECONDS = [60, 300]
 DEFAULT_WAKE_BUDGET = 1000
 
 BY_ID = by(RunRow, _VISIBLE, _run.run_id, home="conversation_id")
-LIVE = by(RunRow, _VISIBLE.where(_run.completed_at.is_(None)), _run.conversation_id)
-LATEST = by(RunRow, _VISIBLE.where(BY_NUMBER).order_by(_run.number.desc()), _run.conversation_id)
-WITH_NUMBER = by(RunRow, _VISIBLE.where(BY_NUMBER), _run.conversation_id, _run.number)
-FROM_MESSAGE = by(RunRow, _VISIBLE, _run.conversation_id, _run.originating_message_id)
+LIVE = through(RunRow, _VISIBLE, indexes.LIVE_RUNS, 1)
+LATEST = through(RunRow, _VISIBLE, indexes.RUNS_BY_NUMBER, 1, backward=True)
+WITH_NUMBER = through(RunRow, _VISIBLE, indexes.RUNS_BY_NUMBER, 2)
 
 OF_CONVERSATION = Listing(
     "Conversation.runs",
     _VISIBLE,
     (_run.number,),
+    (indexes.RUNS_BY_NUMBER, indexes.RUNS_BY_STATUS_AND_NUMBER),
     parent=_run.conversation_id,
     newest_first=True,
     any_of=AnyOf("status", _run.status),
-    unfiltered=(BY_NUMBER,),
 )
 _PLACE = equal(_run.tenant, _run.conversation_id)
 _live_run = (
@@ -52,14 +49,22 @@ BY_ORDER = {
         "runs",
         _VISIBLE,
         (_run.created_at, _run.run_id),
+        (
+            indexes.CONVERSATION_RUNS_BY_CREATION,
+            indexes.TENANT_RUNS_BY_CREATION,
+            indexes.TENANT_RUNS_BY_STATUS_AND_CREATION,
+            indexes.RUNS_BY_CREATION,
+            indexes.RUNS_BY_STATUS_AND_CREATION,
+        ),
         newest_first=True,
         filters=(*_PLACE, *period(_run.created_at)),
-        any_of=AnyOf("status", _run.status, tuple(RunStatus), lambda filters: "conversation_id" in filters),
+        any_of=AnyOf("status", _run.status, tuple(RunStatus)),
     ),
     RunOrder.ENDED: Listing(
         "runs by end",
-        _VISIBLE.where(_run.completed_at.is_not(None)),
+        _VISIBLE,
         (_run.completed_at, _run.run_id),
+        (indexes.CONVERSATION_RUNS_BY_END, indexes.TENANT_RUNS_BY_END, indexes.RUNS_BY_END),
         newest_first=True,
         filters=(*_PLACE, *period(_run.completed_at)),
         any_of=AnyOf("status", _run.status, ENDED_STATUSES),
@@ -70,14 +75,21 @@ BY_ORDER = {
             conversations, _live_run, true()
         ),
         (_conversation.live_activity_at, _conversation.live_run_id),
+        (indexes.TENANT_LIVE_RUNS_BY_ACTIVITY, indexes.LIVE_RUNS_BY_ACTIVITY),
         newest_first=True,
         filters=(
             *equal(_conversation.tenant, _conversation.conversation_id),
             *period(_conversation.live_activity_at),
         ),
         any_of=AnyOf("status", _conversation.live_status, LIVE_STATUSES),
+        key_filter="conversation_id",
     ),
 }
+
+
+@lookup(RunRow)
+def from_message(conversation_id: str, message_id: str) -> SelectQuery:
+    return indexes.RUNS_BY_MESSAGE.read(_VISIBLE, message_id, conversation_id)
 
 
 @lookup(Row)
@@ -125,11 +137,11 @@ def _lock(
     def of_run(column: Expression, *where: Expression) -> Expression:
         return select(column).where(*where).correlate_except(runs).scalar_subquery()
 
-    from_message = _run.originating_message_id == message_id, _run.conversation_id == conversation_id
+    same_message = indexes.RUNS_BY_MESSAGE.select(_run.run_id, key=(message_id, conversation_id))
     return [
         sessions.taken(session_ids),
         of_run(_run.run_id, _run.run_id == run_id).label("same_id"),
-        of_run(_run.run_id, *from_message).label("same_message"),
+        same_message.scalar_subquery().label("same_message"),
         of_run(_run.conversation_id, _run.run_id == predecessor_id, visibility.RUN).label("predecessor_home"),
         # Triggers refuse these too, but only after LIVE_RUN_EXISTS, which would invite a retry that cannot succeed.
         retired_ids.has(retired_ids.run(run_id)).label("id_retired"),

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
-from sqlalchemy import func, select, true
+from sqlalchemy import select, true
 
-from .. import json_text, records, visibility
+from .. import indexes, json_text, records, visibility
 from ..engine.listings import Listing
 from ..engine.lookups import by
-from ..engine.statements import Query, among, statement
+from ..engine.statements import Query, statement
 from ..engine.vectors import change, insert_rows
 from ..engine.writes import Write
 from ..enums import EventKind, SessionRole
 from ..errors import Code, Refusal, Retired, id_taken
 from ..json_text import JsonObject
+from ..plans import any_row, probe
 from ..rows import Row, SessionRow
 from ..tables import Expression, SelectQuery, conversations, mappings, sessions
 from ..times import Time
@@ -26,14 +27,22 @@ BY_ID = by(
     _session.session_id,
     home="session_conversation_id",
 )
+
+
+def of_mappings(*more: Expression) -> SelectQuery:
+    """Each mapping's Session, with more columns."""
+    session = probe(
+        select(*records.SESSION).where(_session.session_id == _mapping.session_id).correlate(mappings)
+    )
+    return select(session, *more).join_from(mappings, session, true())
+
+
 OF_RUN = Listing(
     "Run.sessions",
-    select(*records.SESSION, _mapping.position).join_from(
-        mappings, sessions, _session.session_id == _mapping.session_id
-    ),
+    of_mappings(_mapping.position),
     (_mapping.position,),
-    parent=_mapping.run_id,
-    unfiltered=(_mapping.position > 0,),
+    (indexes.MAPPINGS_IN_ORDER,),
+    _mapping.run_id,
 )
 # The legacy Sessions of a Conversation that are in none of its Runs.
 UNMAPPED_IDS = Listing(
@@ -87,8 +96,7 @@ class Taken(Row):
 
 def taken(session_ids: Sequence[str]) -> Expression:
     """Whether any of the ids is in use, hidden rows included. If so, `describe` tells more."""
-    found = select(func.count() > 0).where(among(_session.session_id, session_ids))
-    return found.correlate_except(sessions).scalar_subquery().label("taken")
+    return any_row(indexes.SESSIONS_BY_ID.among(session_ids)).label("taken")
 
 
 _tenant = select(conversations.c.tenant).where(conversations.c.conversation_id == _session.conversation_id)
@@ -101,7 +109,7 @@ DESCRIBED = [
 
 @statement(Described)
 def describe(session_ids: list[str]) -> Query:
-    return select(*DESCRIBED).where(among(_session.session_id, session_ids))
+    return indexes.SESSIONS_BY_ID.among(session_ids, *DESCRIBED)
 
 
 @change
@@ -167,10 +175,10 @@ def new_workers(root_id: str, workers: Sequence[WorkerInput]) -> list[NewSession
 
 def descendants(session_ids: Sequence[str], *where: Expression) -> SelectQuery:
     """The ids of the unmapped Sessions below these, going down only through ones that match `where`."""
-    children = select(_session.session_id).where(_session.role.is_(None), *where).correlate_except(sessions)
-    below = children.where(among(_session.parent_session_id, session_ids)).cte("below", recursive=True)
-    # The offset makes each step a probe. As a plain join, it may compare every Session with every parent.
-    step = children.where(_session.parent_session_id == below.c.session_id).offset(0).lateral("child")
+    by_parent = indexes.UNMAPPED_SESSIONS_BY_PARENT
+    children = by_parent.among(session_ids, _session.session_id).where(*where).subquery()
+    below = select(children).cte("below", recursive=True)
+    step = probe(by_parent.select(_session.session_id, key=[below.c.session_id]).where(*where))
     return select(below.union(select(step).join_from(below, step, true())))
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import insert, select, update
 
-from .. import json_text, records
+from .. import indexes, json_text, records
 from ..access import authority
 from ..actors import SYSTEM
 from ..engine import locks, retries
@@ -17,7 +17,7 @@ from ..ownership import members, runs
 from ..rows import ApprovalRow, RunRow
 from ..tables import Expression, approvals
 from ..times import Time
-from . import boards, mailboxes, pending_approvals, tasks
+from . import mailboxes, pending_approvals, tasks
 from .mailboxes import Notice
 
 _approval = approvals.c
@@ -33,15 +33,16 @@ OF_RUN = Listing(
     "Run.approvals",
     select(*records.APPROVAL),
     (_approval.position,),
+    (indexes.APPROVALS_IN_ORDER, indexes.APPROVALS_BY_STATUS),
     _approval.run_id,
     filters=equal(_approval.status),
-    unfiltered=(_approval.position > 0,),
 )
 # Only a live Run has any, and a Run is ended before it is deleted, so none of these is hidden.
 PENDING = Listing(
     "pendingApprovals",
-    select(*records.APPROVAL).where(boards.PENDING),
+    select(*records.APPROVAL),
     (_approval.created_at, _approval.position),
+    (indexes.CONVERSATION_PENDING_APPROVALS, indexes.TENANT_PENDING_APPROVALS, indexes.PENDING_APPROVALS),
     filters=equal(_approval.tenant, _approval.conversation_id),
     any_of=AnyOf("policy", _approval.policy, tuple(ApprovalPolicy)),
 )

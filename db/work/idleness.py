@@ -7,6 +7,7 @@ watchdog makes it, and a Run that it finds idle is looked at again at the end of
 from sqlalchemy import and_, case, func, or_, select, true
 from sqlalchemy.dialects.postgresql import array
 
+from .. import indexes
 from ..engine import locks
 from ..engine.lookups import lookup
 from ..engine.statements import Query, TextValue, statement
@@ -14,6 +15,7 @@ from ..engine.states import IDLE_TIME
 from ..engine.writes import Write
 from ..enums import ApprovalPolicy, EventKind, NoticeKind, RunStatus
 from ..ownership import active_turns, events, members
+from ..plans import any_row, unindexed
 from ..rows import Row
 from ..tables import Expression, SelectQuery, conversations, messages, runs, turns
 from ..times import Time
@@ -38,14 +40,11 @@ _HAS_WORK = or_(boards.has_task(_run.run_id, boards.OPEN), boards.has_pending_ap
 def nothing_happens(notice_id: TextValue | None) -> Expression:
     """Of a Run: no active Turn, no unread mail and nothing for a user to decide, but for that notice and its wake."""
     other_turns = active_turns.of_run(_run.conversation_id, _run.run_id, turns.c.turn_id)
-    other_mail = select(messages).where(messages.c.run_id == _run.run_id, messages.c.read_at.is_(None))
-    other_mail = other_mail.where(messages.c.message_id.is_distinct_from(notice_id)).order_by(
-        messages.c.position
-    )
+    other_mail = indexes.UNREAD_MESSAGES_IN_ORDER.select(key=[_run.run_id])
     return and_(
-        _run.status.concat("") == RunStatus.RUNNING,
-        ~boards.any_row(other_turns.where(turns.c.message_ids.is_distinct_from(array([notice_id])))),
-        ~boards.any_row(other_mail.correlate_except(messages)),
+        unindexed(_run.status == RunStatus.RUNNING),
+        ~any_row(other_turns.where(turns.c.message_ids.is_distinct_from(array([notice_id])))),
+        ~any_row(other_mail.where(messages.c.message_id.is_distinct_from(notice_id))),
         ~and_(_run.approval_policy == ApprovalPolicy.USER, boards.has_pending_approval(_run.run_id)),
     )
 
@@ -63,7 +62,7 @@ class _Judgement(Row):
 
 @lookup(_Judgement)
 def _judge(run_id: str, notice_id: str | None) -> SelectQuery:
-    since = func.greatest(*(events.last_time(_run.run_id, kind) for kind in _CAUSES), _run.updated_at)
+    since = func.greatest(events.last_time(_run.run_id, _CAUSES), _run.updated_at)
     idle_since = case((is_idle(notice_id), since)).label("idle_since")
     return select(_run.conversation_id, _HAS_WORK.label("has_work"), idle_since).where(_run.run_id == run_id)
 

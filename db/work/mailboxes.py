@@ -11,7 +11,7 @@ from uuid import uuid4
 from sqlalchemy import Boolean, and_, case, delete, func, literal_column, null, select, true, update
 from sqlalchemy.dialects.postgresql import Insert
 
-from .. import json_text
+from .. import indexes, json_text
 from ..actors import SYSTEM
 from ..engine.lookups import lookup
 from ..engine.statements import Query, TextValue, statement
@@ -20,6 +20,7 @@ from ..engine.writes import Write
 from ..enums import EventKind, MessageSender, NoticeKind, RunStatus
 from ..json_text import JsonObject
 from ..ownership import members
+from ..plans import probe
 from ..rows import Row
 from ..tables import Expression, SelectQuery, mailboxes, messages, runs
 from ..times import Time
@@ -67,10 +68,7 @@ def is_notice(kind: NoticeKind) -> Expression:
 
 @statement(tuple[str, str])
 def all_unread(run_id: str) -> Query:
-    own = select(_message.message_id, _message.to_member_id).where(
-        _message.run_id == run_id, _message.read_at.is_(None)
-    )
-    return own.order_by(_message.position)
+    return indexes.UNREAD_MESSAGES_IN_ORDER.select(_message.message_id, _message.to_member_id, key=[run_id])
 
 
 def _of_run(run_id: TextValue, column: Expression) -> Expression:
@@ -94,8 +92,7 @@ EXHAUSTED = _mailbox.failed_wakes > _of_run(
 
 def unread(run_id: TextValue, member_id: TextValue, *columns: Expression) -> SelectQuery:
     """A member's unread mail, oldest first."""
-    own = select(*columns).where(_message.run_id == run_id, _message.to_member_id == member_id)
-    return own.where(_message.read_at.is_(None)).order_by(_message.position).correlate_except(messages)
+    return indexes.UNREAD_MESSAGES_BY_RECIPIENT.select(*columns, key=(member_id, run_id))
 
 
 @lookup(Mailbox)
@@ -190,18 +187,11 @@ def close_all(run_id: str) -> Query:
 def named(run_id: TextValue, message_ids: Sequence[str] | Expression, *columns: Expression) -> SelectQuery:
     """The messages in an array of ids, in its order.
 
-    Each is a probe of its own, as a range that only the primary key has in order. Given `= ANY`, the planner reads
-    a Run's whole history if most Runs have little.
+    Each is a probe of its own. Given `= ANY`, the planner reads a Run's whole history if most Runs have little.
     """
     ids = func.unnest(message_ids).table_valued("message_id").render_derived("named")
-    found = (
-        select(*columns)
-        .where(_message.run_id == run_id, _message.message_id.between(ids.c.message_id, ids.c.message_id))
-        .order_by(_message.message_id)
-        .limit(1)
-        .correlate_except(messages)
-        .lateral("message")
-    )
+    this = select(*columns).where(_message.run_id == run_id, _message.message_id == ids.c.message_id)
+    found = probe(this.correlate_except(messages))
     return select(found).join_from(ids, found, true()).correlate_except(ids, found)
 
 

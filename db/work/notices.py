@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from sqlalchemy import Boolean, Text, and_, any_, case, cast, func, select, true
 from sqlalchemy.dialects.postgresql import JSONB
 
+from .. import indexes
 from ..engine.lookups import list_lookup
 from ..engine.writes import Write
 from ..enums import MessageSender, NoticeKind
 from ..json_text import JsonObject
 from ..ownership import active_turns, members
 from ..rows import Row
-from ..tables import Expression, SelectQuery, approvals, messages, tasks, turns
+from ..tables import Expression, SelectQuery, messages, tasks, turns
 from . import boards, mailboxes, reminders
 
 _message = messages.c
@@ -43,7 +44,7 @@ def _is_unwanted(idle_notice_id: str | None) -> Expression:
         ),
         (
             kind == NoticeKind.APPROVAL_REQUESTED,
-            boards.has_pending_approval(run_id, approvals.c.approval_id == fact("approvalId")),
+            boards.is_pending(run_id, fact("approvalId")),
         ),
         (kind == NoticeKind.RUN_IDLE, _message.message_id.is_not_distinct_from(idle_notice_id)),
         (kind.in_(list(reminders.TEXTS)), boards.has_unfinished_work(run_id, member_id)),
@@ -61,9 +62,8 @@ _COLUMNS = _message["message_id", "to_member_id", "position"]
 
 @list_lookup(_Unwanted)
 def _unwanted_like(run_id: str, member_id: str, metadata: str, idle_notice_id: str | None) -> SelectQuery:
-    alike = func.hashtext(_message.metadata) == func.hashtext(metadata)
-    own = select(*_COLUMNS).where(_message.run_id == run_id, _message.to_member_id == member_id, alike)
-    return own.where(_is_unwanted(idle_notice_id)).offset(0)
+    alike = indexes.UNREAD_NOTICES.select(*_COLUMNS, key=(run_id, member_id, func.hashtext(metadata)))
+    return alike.where(_is_unwanted(idle_notice_id))
 
 
 @list_lookup(_Unwanted)

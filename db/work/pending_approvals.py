@@ -1,46 +1,50 @@
 """A pending approval request's end, also without a decision, as when its task or its Run ends."""
 
+from operator import itemgetter
+
 from sqlalchemy import Update, update
 
-from .. import records
+from .. import indexes, records
 from ..engine.statements import Call, Query, statement
 from ..engine.writes import Write
 from ..enums import ApprovalStatus, EventKind, NoticeKind
 from ..ownership import members
+from ..plans import rows_of
 from ..rows import ApprovalRow
-from ..tables import approvals
-from . import mailboxes, notices
-from .boards import PENDING
+from ..tables import Expression, SelectQuery, approvals
+from . import boards, mailboxes, notices
 from .mailboxes import Notice
 
 _approval = approvals.c
 
 
-def _ending(run_id: str, status: ApprovalStatus) -> Update:
-    return (
-        update(approvals).where(_approval.run_id == run_id).values(status=status).returning(*records.APPROVAL)
-    )
+def _ending(status: ApprovalStatus, *where: Expression) -> Update:
+    return update(approvals).where(*where).values(status=status).returning(*records.APPROVAL)
+
+
+def _pending_for(run_id: str, task_id: str) -> SelectQuery:
+    return indexes.APPROVALS_BY_TASK.select(key=(task_id, run_id, ApprovalStatus.PENDING))
 
 
 @statement(ApprovalRow)
 def of_run(run_id: str) -> Query:
-    return _ending(run_id, ApprovalStatus.CANCELLED).where(PENDING)
+    return _ending(ApprovalStatus.CANCELLED, rows_of(boards.pending_approvals(run_id)))
 
 
 @statement(ApprovalRow)
 def of_task(run_id: str, task_id: str) -> Query:
-    return _ending(run_id, ApprovalStatus.CANCELLED).where(_approval.task_id == task_id, PENDING)
+    return _ending(ApprovalStatus.CANCELLED, rows_of(_pending_for(run_id, task_id)))
 
 
 @statement(ApprovalRow)
 def superseded(run_id: str, task_id: str, member_id: str) -> Query:
-    earlier = _approval.task_id == task_id, _approval.member_id == member_id, PENDING
-    return _ending(run_id, ApprovalStatus.SUPERSEDED).where(*earlier)
+    earlier = _pending_for(run_id, task_id).where(_approval.member_id == member_id)
+    return _ending(ApprovalStatus.SUPERSEDED, rows_of(earlier))
 
 
 @statement(ApprovalRow)
 def by_id(run_id: str, approval_id: str) -> Query:
-    return _ending(run_id, ApprovalStatus.CANCELLED).where(_approval.approval_id == approval_id)
+    return _ending(ApprovalStatus.CANCELLED, _approval.run_id == run_id, _approval.approval_id == approval_id)
 
 
 def announce(write: Write, approval: ApprovalRow) -> None:
@@ -58,7 +62,7 @@ def announce(write: Write, approval: ApprovalRow) -> None:
 
 async def withdraw(write: Write, which: Call[ApprovalRow]) -> list[ApprovalRow]:
     """With a call of one of the statements above. A member who waits for a decision is told that none will come."""
-    withdrawn = await write.all(which)
+    withdrawn = sorted(await write.all(which), key=itemgetter("position"))
     for approval in withdrawn:
         announce(write, approval)
         run_id, approval_id, member_id = approval["run_id"], approval["approval_id"], approval["member_id"]

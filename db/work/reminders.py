@@ -10,6 +10,7 @@ from ..engine.statements import sql
 from ..engine.writes import Write
 from ..enums import NoticeKind
 from ..ownership import active_turns, members
+from ..plans import any_row
 from ..rows import Row
 from ..tables import SelectQuery
 from . import boards, mailboxes
@@ -42,7 +43,7 @@ def _unreminded(run_id: str, member_id: str) -> SelectQuery:
     return select(
         sql(member_id).label("member_id"), interrupted.scalar_subquery().label("interrupted")
     ).where(
-        ~boards.any_row(mail.correlate_except(tables.mailboxes)),
+        ~any_row(mail.correlate_except(tables.mailboxes)),
         boards.has_unfinished_work(run_id, member_id),
     )
 

@@ -7,6 +7,7 @@ from .. import tables, times
 from ..engine.lookups import lookup
 from ..enums import PauseCause, RunStatus, Stall, TurnStatus, WakeState
 from ..ownership import active_turns, events
+from ..plans import any_row, unindexed
 from ..rows import Row
 from ..tables import Expression, SelectQuery, conversations, messages, runs, turns
 from . import boards, idleness, mailboxes
@@ -18,18 +19,23 @@ _run, _mailbox, _turn, _conversation = runs.c, tables.mailboxes.c, turns.c, conv
 
 
 def _longer_ago_than(time: Expression, seconds: int) -> Expression:
-    # As a difference it is no index condition, which would offer the planner an index of all Runs' rows.
     return func.now() - time >= times.seconds(seconds)
 
 
 def _has_mailbox(*where: Expression) -> Expression:
-    own = select(tables.mailboxes).where(_mailbox.run_id == _run.run_id, and_(*where).is_(True))
-    return boards.any_row(own.correlate_except(tables.mailboxes))
+    own = select(tables.mailboxes).where(_mailbox.run_id == _run.run_id, unindexed(*where))
+    return any_row(own.correlate_except(tables.mailboxes))
+
+
+_active = active_turns.of_run(
+    _run.conversation_id,
+    _run.run_id,
+    *_turn["session_id", "status", "created_at", "started_at", "lease_expires_at"],
+).lateral("active")
 
 
 def _has_turn(status: TurnStatus, *where: Expression) -> Expression:
-    active = active_turns.of_run(_run.conversation_id, _run.run_id, _turn.turn_id)
-    return boards.any_row(active.where(and_(_turn.status == status, *where).is_(True)))
+    return any_row(select(_active).where(unindexed(_active.c.status == status, *where)))
 
 
 def _of_conversation(column: Expression) -> Expression:
@@ -37,21 +43,18 @@ def _of_conversation(column: Expression) -> Expression:
     return own.correlate_except(conversations).scalar_subquery()
 
 
-_running = turns.alias("running")
-_session_works = boards.any_row(
-    select(_running)
-    .where(_running.c.session_id == _turn.session_id, _running.c.status == TurnStatus.RUNNING)
-    .correlate_except(_running)
-)
+_session_works = active_turns.current(
+    _active.c.session_id, _turn.status == TurnStatus.RUNNING
+).scalar_subquery()
 _roots_run_id = active_turns.current(_run.conversation_id, _turn.run_id).scalar_subquery()
 _is_told_and_idle = and_(
     _of_conversation(_conversation.idle), idleness.is_idle(_of_conversation(_conversation.idle_notice_id))
 )
 _is_done_and_quiet = and_(
-    _longer_ago_than(func.coalesce(events.last_time(_run.run_id), _run.updated_at), PATIENCE_SECONDS),
     boards.has_task(_run.run_id),
     ~boards.has_task(_run.run_id, boards.OPEN),
     idleness.nothing_happens(cast(null(), Text)),
+    _longer_ago_than(func.coalesce(events.last_time(_run.run_id), _run.updated_at), PATIENCE_SECONDS),
 )
 _WHEN = {
     Stall.WAKES_EXHAUSTED: _has_mailbox(mailboxes.EXHAUSTED),
@@ -62,13 +65,13 @@ _WHEN = {
         )
     ),
     Stall.UNSTARTED_TURN: _has_turn(
-        TurnStatus.QUEUED, _longer_ago_than(_turn.created_at, PATIENCE_SECONDS), ~_session_works
+        TurnStatus.QUEUED, _longer_ago_than(_active.c.created_at, PATIENCE_SECONDS), ~_session_works
     ),
     Stall.BLOCKED_BY_EARLIER_RUN: and_(_roots_run_id != _run.run_id, _has_mailbox(_mailbox.for_root)),
     Stall.UNLEASED_TURN: _has_turn(
         TurnStatus.RUNNING,
-        _turn.lease_expires_at.is_(None),
-        _longer_ago_than(_turn.started_at, UNLEASED_SECONDS),
+        _active.c.lease_expires_at.is_(None),
+        _longer_ago_than(_active.c.started_at, UNLEASED_SECONDS),
     ),
     Stall.IDLE: or_(_is_told_and_idle, _is_done_and_quiet),
     Stall.AWAITING_RESUME: and_(
@@ -87,7 +90,7 @@ def of_member(run_id: str, member_id: str, session_id: str) -> SelectQuery:
     own = own.where(_mailbox.run_id == run_id, _mailbox.member_id == member_id).limit(1).lateral("mailbox")
     turns_run_id = active_turns.current(session_id, _turn.run_id).scalar_subquery()
     state = case(
-        (~boards.any_row(mailboxes.unread(run_id, member_id, messages.c.message_id)), WakeState.NONE),
+        (~any_row(mailboxes.unread(run_id, member_id, messages.c.message_id)), WakeState.NONE),
         # An ended Run shows nothing of what its root does in a later one.
         (
             (turns_run_id == run_id) | (_run.completed_at.is_(None) & turns_run_id.is_not(None)),

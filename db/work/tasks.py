@@ -5,7 +5,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 from sqlalchemy import any_, select, update
 
-from .. import json_text, records
+from .. import indexes, json_text, records
 from .. import metadata as metadata_patches
 from ..access import authority
 from ..engine import retries
@@ -34,7 +34,12 @@ BY_ID = by(
     TaskRow, records.in_visible_run(tasks, records.TASK), _task.run_id, _task.task_id, home="conversation_id"
 )
 OF_RUN = Listing(
-    "Run.tasks", select(*records.TASK), (_task.position,), _task.run_id, filters=equal(_task.owner_member_id)
+    "Run.tasks",
+    select(*records.TASK),
+    (_task.position,),
+    (indexes.TASKS_IN_ORDER, indexes.TASKS_BY_OWNER),
+    _task.run_id,
+    filters=equal(_task.owner_member_id),
 )
 
 
@@ -117,9 +122,9 @@ def _update(
 
 @statement(tuple[str, str, str])
 def _unblocked_by(run_id: str, task_id: str) -> Query:
-    waiting = select(*_task["task_id", "subject", "owner_member_id"]).where(_task.run_id == run_id, OPEN)
-    waiting = waiting.where(_task.owner_member_id.is_not(None), any_(_task.blocked_by) == task_id)
-    return waiting.where(OPEN_BLOCKERS.is_(None)).order_by(_task.position)
+    waiting = indexes.TASKS_IN_ORDER.select(*_task["task_id", "subject", "owner_member_id"], key=[run_id])
+    waiting = waiting.where(OPEN, _task.owner_member_id.is_not(None), any_(_task.blocked_by) == task_id)
+    return waiting.where(OPEN_BLOCKERS.is_(None))
 
 
 @statement(tuple[str, str, int])

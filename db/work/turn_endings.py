@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import case, func, null, select, true, update
 
-from .. import records
+from .. import indexes, records
 from ..engine.lookups import list_lookup
 from ..engine.statements import Query
 from ..engine.vectors import change
@@ -12,7 +12,6 @@ from ..engine.writes import Write
 from ..enums import EventKind, NoticeKind, Role, RunStatus, SessionRole, TurnStatus
 from ..errors import Code, Refusal
 from ..ownership import lineage, members, runs
-from ..ownership.active_turns import ACTIVE
 from ..rows import TurnRow
 from ..tables import SelectQuery, mappings, turns
 from ..times import SECOND, Time
@@ -61,17 +60,17 @@ ENDING = select(
 
 @list_lookup(EndingTurn)
 def active_of_conversation(conversation_id: str) -> SelectQuery:
-    return ENDING.where(ACTIVE, _turn.conversation_id == conversation_id).offset(0)
+    return indexes.ACTIVE_TURNS_BY_RUN.read(ENDING, conversation_id)
 
 
 @list_lookup(EndingTurn)
 def active_of_run(conversation_id: str, run_id: str) -> SelectQuery:
-    return ENDING.where(ACTIVE, _turn.conversation_id == conversation_id, _turn.run_id == run_id).offset(0)
+    return indexes.ACTIVE_TURNS_BY_RUN.read(ENDING, conversation_id, run_id)
 
 
 @list_lookup(EndingTurn)
 def active_of_session(session_id: str) -> SelectQuery:
-    return ENDING.where(ACTIVE, _turn.session_id == session_id).order_by(_turn.status.desc(), _turn.position)
+    return indexes.ACTIVE_TURNS_BY_SESSION.read(ENDING, session_id)
 
 
 @change

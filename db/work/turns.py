@@ -3,7 +3,7 @@
 from sqlalchemy import and_, case, delete, exists, func, select, update
 from sqlalchemy.dialects.postgresql import array, insert
 
-from .. import json_text, records, tables, times, visibility
+from .. import indexes, json_text, records, tables, times, visibility
 from .. import metadata as metadata_patches
 from ..access import authority
 from ..engine import locks, retries
@@ -37,11 +37,18 @@ VISIBLE = visibility.TURN & _SESSION_VISIBLE
 BY_ID = by(
     TurnRow, select(*records.TURN).where(VISIBLE), _turn.session_id, _turn.turn_id, home="conversation_id"
 )
-OF_RUN = Listing("Run.turns", select(*records.TURN).where(_SESSION_VISIBLE), (_turn.position,), _turn.run_id)
+OF_RUN = Listing(
+    "Run.turns",
+    select(*records.TURN).where(_SESSION_VISIBLE),
+    (_turn.position,),
+    (indexes.TURNS_IN_ORDER,),
+    _turn.run_id,
+)
 OF_SESSION = Listing(
     "Session.turns",
-    select(*records.TURN).where(visibility.TURN, _turn.position > 0),
+    select(*records.TURN).where(visibility.TURN),
     (_turn.position,),
+    (indexes.SESSION_TURNS_IN_ORDER,),
     _turn.session_id,
 )
 

@@ -1,13 +1,14 @@
 """The Run View: one snapshot of one Run, and the judgement of whether it may complete."""
 
-from sqlalchemy import Table, func, or_, select
+from sqlalchemy import or_, select
 
-from .. import tables, visibility
+from .. import indexes, tables, visibility
 from ..engine.lookups import by
 from ..enums import LIVE_STATUSES, FinalityBlocker, MessageSender, NoticeKind, RunPhase, RunStatus, TaskStatus
 from ..ownership import active_turns
+from ..plans import count_of, unindexed
 from ..rows import Row
-from ..tables import Expression, approvals, messages, runs, turns
+from ..tables import Expression, SelectQuery, messages, runs, turns
 from . import boards, mailboxes, stalls
 
 
@@ -22,25 +23,26 @@ class View(Row):
     pending_approvals: int
 
 
-def _count(name: str, table: Table, *where: Expression) -> Expression:
-    return select(func.count()).where(table.c.run_id == runs.c.run_id, *where).scalar_subquery().label(name)
+def _count(name: str, query: SelectQuery, *where: Expression) -> Expression:
+    return count_of(query.where(*([unindexed(*where)] if where else []))).label(name)
 
 
 # These tell a member not to wait any longer. With no other blocker nobody is waiting, so they need not be read.
 _ONLY_NEWS = (NoticeKind.APPROVAL_CANCELLED, NoticeKind.SUBAGENT_FAILED)
 _IS_ONLY_NEWS = (messages.c.sender == MessageSender.SYSTEM) & or_(*map(mailboxes.is_notice, _ONLY_NEWS))
 _active = active_turns.of_run(runs.c.conversation_id, runs.c.run_id)
+_tasks = indexes.TASKS_IN_ORDER.select(key=[runs.c.run_id])
+_unread = indexes.UNREAD_MESSAGES_IN_ORDER.select(key=[runs.c.run_id])
 _COUNTS = select(
     runs.c.status,
-    _active.add_columns(func.count()).scalar_subquery().label("active_turns"),
-    # As a condition, started_at would offer the planner the index of all Turns that ever ran.
-    _active.add_columns(func.count(turns.c.started_at)).scalar_subquery().label("running_turns"),
-    _count("all_tasks", tables.tasks),
-    _count("open_tasks", tables.tasks, boards.OPEN),
-    _count("completed_tasks", tables.tasks, tables.tasks.c.status == TaskStatus.COMPLETED),
-    _count("unread_messages", messages, messages.c.read_at.is_(None)),
-    _count("blocking_messages", messages, messages.c.read_at.is_(None), ~_IS_ONLY_NEWS),
-    _count("pending_approvals", approvals, boards.PENDING),
+    _count("active_turns", _active),
+    _count("running_turns", _active, turns.c.started_at.is_not(None)),
+    _count("all_tasks", _tasks),
+    _count("open_tasks", _tasks, boards.OPEN),
+    _count("completed_tasks", _tasks, tables.tasks.c.status == TaskStatus.COMPLETED),
+    _count("unread_messages", _unread),
+    _count("blocking_messages", _unread, ~_IS_ONLY_NEWS),
+    _count("pending_approvals", boards.pending_approvals(runs.c.run_id)),
 )
 COUNTS = by(View, _COUNTS, runs.c.run_id)
 _WHOLE = _COUNTS.add_columns(runs.c.run_id, runs.c.conversation_id, stalls.OF_RUN.label("stalls"))

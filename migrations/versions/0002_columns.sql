@@ -94,7 +94,9 @@ CREATE INDEX IF NOT EXISTS tokens_of_turns ON agent_org_tokens (session_id) WHER
 CREATE INDEX IF NOT EXISTS command_line_tokens ON agent_org_tokens (created_at) WHERE maker_id IS NULL;
 ---
 -- It can have no primary key, and without this a publication of all tables would refuse to delete from it.
-ALTER TABLE agent_org_deletions REPLICA IDENTITY FULL;
+ALTER TABLE agent_org_deletions REPLICA IDENTITY FULL, DROP CONSTRAINT IF EXISTS deletions_by_conversation;
+-- As that constraint, but a lookup by run_id cannot use it, nor one by these two columns the index on run_id.
+CREATE UNIQUE INDEX IF NOT EXISTS deletions_in_order ON agent_org_deletions (conversation_id, coalesce(run_id, ''));
 ---
 -- Conversations that were deleted in the last minutes, for conversationChanges to tell of.
 CREATE TABLE IF NOT EXISTS agent_org_tombstones (

@@ -20,8 +20,11 @@ down_revision = "0001"
 _LOCK_TIMEOUT = "SET LOCAL lock_timeout = '300ms'; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 _ATTEMPTS = 100
 _CONVERSATIONS_PER_STEP = 200
-# The claims of this revision have better ones.
-_OUTDATED_INDEX = "mailboxes_by_due_time"
+# This revision has better ones. They are dropped last, so that a server of revision 0001 is never without either.
+_OUTDATED_INDEXES = (
+    "mailboxes_by_due_time conversations_by_age runs_by_age runs_by_status_and_age unread_messages_by_member "
+    "one_run_per_worker tasks_in_order anomalies_by_kind open_anomalies_by_session"
+)
 _TABLES = (
     "sessions conversations labels runs run_sessions turns messages mailboxes tasks approvals events requests "
     "deletions retired_ids"
@@ -44,9 +47,8 @@ def _trigger_steps() -> Iterator[str]:
 
 def upgrade() -> None:
     if context.config.attributes["is_new"]:
-        script = ";".join(
-            [_text("columns"), _text("indexes"), *_trigger_steps(), f"DROP INDEX {_OUTDATED_INDEX}"]
-        )
+        drops = (f"DROP INDEX {name}" for name in _OUTDATED_INDEXES.split())
+        script = ";".join([_text("columns"), _text("indexes"), *_trigger_steps(), *drops])
         op.get_bind().connection.run_async(lambda connection: connection.execute(script))
         return
     with op.get_context().autocommit_block():
@@ -57,12 +59,13 @@ async def _upgrade_in_steps(connection: asyncpg.Connection) -> None:
     step = partial(_step, connection)
     for script in _text("columns").split("\n---\n"):
         await step(script)
-    for name, definition in re.findall(r"^CREATE INDEX (\w+) ([^;]+);", _text("indexes"), re.MULTILINE):
+    declared = re.findall(r"^CREATE ((?:UNIQUE )?INDEX) (\w+)([^;]+);", _text("indexes"), re.MULTILINE)
+    for kind, name, definition in declared:
         if not await connection.fetchval(
             "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($1)", name
         ):
             await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-            await connection.execute(f"CREATE INDEX CONCURRENTLY {name} {definition}")
+            await connection.execute(f"CREATE {kind} CONCURRENTLY {name} {definition}")
     for script in _trigger_steps():
         await step(script)
     # From here on the triggers keep the new columns, so each Conversation needs them filled in once.
@@ -72,7 +75,8 @@ async def _upgrade_in_steps(connection: asyncpg.Connection) -> None:
     ids = [""]
     while ids := [row[0] for row in await connection.fetch(following, ids[-1], _CONVERSATIONS_PER_STEP)]:
         await step("SELECT agent_org_derive($1)", ids)
-    await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {_OUTDATED_INDEX}")
+    for name in _OUTDATED_INDEXES.split():
+        await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
     await connection.execute("ANALYZE agent_org_conversations, agent_org_mailboxes, agent_org_approvals")
 
 

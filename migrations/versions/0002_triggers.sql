@@ -1,6 +1,6 @@
 -- The columns that repeat a fact, so that an index can serve a list or a claim, are kept by these triggers. They
 -- thus hold for every writer: the import, raw SQL, and a server of revision 0001 during an upgrade.
--- A line of three dashes ends a step, as in 0002_columns.sql.
+-- A line of three dashes ends a step, as in 0002_columns.sql. ORDER BY chooses an index, as in 0002_indexes.sql.
 
 -- Invariant 9: no active Turn for another Run than the worker's own, or than the Session's other active Turns.
 CREATE OR REPLACE FUNCTION agent_org_check_active_turn() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -32,6 +32,17 @@ BEGIN
     RETURN NULL;
 END $$;
 ---
+-- Invariant 6: no mapping is deleted unless its Run is gone or being deleted.
+CREATE OR REPLACE FUNCTION agent_org_check_mapping_deletion() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM agent_org_deletions WHERE run_id = OLD.run_id) AND NOT EXISTS (
+        SELECT FROM agent_org_deletions WHERE conversation_id = OLD.conversation_id AND coalesce(run_id, '') = ''
+    ) THEN
+        PERFORM agent_org_violate(TG_NAME) FROM agent_org_runs WHERE run_id = OLD.run_id;
+    END IF;
+    RETURN NULL;
+END $$;
+---
 CREATE OR REPLACE FUNCTION agent_org_index_labels() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF OLD.labels <> '{}' THEN
@@ -53,9 +64,14 @@ CREATE OR REPLACE TRIGGER tenant_is_set_once BEFORE UPDATE OF tenant ON agent_or
 
 CREATE OR REPLACE FUNCTION agent_org_spread_tenant() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE agent_org_runs SET tenant = NEW.tenant WHERE conversation_id = NEW.conversation_id AND number > 0;
+    UPDATE agent_org_runs SET tenant = NEW.tenant WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM agent_org_runs WHERE conversation_id = NEW.conversation_id AND number > 0 ORDER BY number
+    ));
     UPDATE agent_org_mailboxes SET tenant = NEW.tenant WHERE conversation_id = NEW.conversation_id;
-    UPDATE agent_org_approvals SET tenant = NEW.tenant WHERE conversation_id = NEW.conversation_id AND status = 'PENDING';
+    UPDATE agent_org_approvals SET tenant = NEW.tenant WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM agent_org_approvals WHERE conversation_id = NEW.conversation_id AND status = 'PENDING'
+        ORDER BY policy, created_at
+    ));
     RETURN NULL;
 END $$;
 CREATE OR REPLACE TRIGGER tenant_is_spread AFTER UPDATE OF tenant ON agent_org_conversations FOR EACH ROW
@@ -111,7 +127,8 @@ BEGIN
     INTO NEW.conversation_id, NEW.tenant, NEW.session_id, NEW.agent_id, NEW.busy
     FROM agent_org_runs run LEFT JOIN LATERAL (
         SELECT session_id FROM agent_org_run_sessions
-        WHERE run_id = NEW.run_id AND member_id = NEW.member_id AND NOT replaced LIMIT 1
+        WHERE run_id = NEW.run_id AND member_id BETWEEN NEW.member_id AND NEW.member_id AND NOT replaced
+        ORDER BY member_id LIMIT 1
     ) member ON true
     WHERE run.run_id = NEW.run_id;
     NEW.for_root := NEW.member_id = 'coordinator';
@@ -139,8 +156,8 @@ BEGIN
     UPDATE agent_org_mailboxes
     SET busy = NOT busy, due_at = CASE WHEN due_at < turn.finished_at THEN turn.finished_at ELSE due_at END
     FROM changed_turns turn
-    WHERE agent_org_mailboxes.conversation_id = turn.conversation_id AND agent_org_mailboxes.session_id = turn.session_id
-        AND busy = (turn.finished_at IS NOT NULL)
+    WHERE agent_org_mailboxes.conversation_id = ANY (ARRAY[turn.conversation_id])
+        AND agent_org_mailboxes.session_id = turn.session_id AND busy = (turn.finished_at IS NOT NULL)
         AND (NOT busy OR (SELECT true FROM agent_org_turns WHERE session_id = turn.session_id AND finished_at IS NULL
             ORDER BY status DESC, position LIMIT 1) IS NULL);
     RETURN NULL;

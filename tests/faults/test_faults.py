@@ -75,7 +75,7 @@ DAMAGE = [
     (
         "invariant 3",
         "not of exactly one Run",
-        """DROP INDEX one_run_per_worker;
+        """DROP INDEX one_run_for_a_worker;
         INSERT INTO agent_org_run_sessions (run_id, session_id, conversation_id, role)
         SELECT 'another', session_id, conversation_id, role FROM agent_org_sessions WHERE role = 'SUBAGENT'""",
     ),

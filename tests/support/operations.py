@@ -11,7 +11,7 @@ from runroster.db.access import tokens
 from runroster.db.actors import Actor, Scope
 from runroster.db.cleanup import chores, purge
 from runroster.db.control import backlog, claims, due, recovery
-from runroster.db.engine import lookups
+from runroster.db.engine import lookups, transactions
 from runroster.db.enums import Role
 from runroster.db.ownership import anomalies, changes
 from runroster.resolvers import global_ids, nodes
@@ -115,6 +115,8 @@ class Operations:
         await team.finish(await team.start("bob"))
         await team.do("updateRun", metadataPatch={"cost": 2})
         await self.api.do("updateConversation", conversationId=name, title="Large", labels=["wanted", "new"])
+        # What a write does that finds its Conversation locked by another process.
+        await self.database.fetch(transactions._wait_for_lock(name, "1s"))
 
     async def reads(self):
         name, run_id = self.name, self.run_id

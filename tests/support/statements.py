@@ -13,7 +13,9 @@ def declared():
     """The name and value of everything at the top of a module, and of the items of lists and dicts there."""
     for module in pkgutil.walk_packages(db.__path__, "runroster.db."):
         for name, value in vars(importlib.import_module(module.name)).items():
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+            items = (
+                value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+            )
             for item in items if name != "__builtins__" else ():
                 yield f"{module.name}.{name}", item
 

@@ -1,27 +1,17 @@
 """Every statement is valid SQL for the migrated schema, whether or not another test reaches it."""
 
-import importlib
 import itertools
-import pkgutil
 
 import pytest
 from sqlalchemy import select
 
-from runroster import db
 from runroster.db import tables
 from runroster.db.control import due
-from runroster.db.engine import listings, lookups, pending, scopes, writes
-from runroster.db.engine.listings import Listing, PageForm
+from runroster.db.engine import lookups, pending, scopes, writes
 from runroster.db.engine.lookups import Lookup
 from runroster.db.engine.statements import Statement, statement
 from runroster.db.rows import RunRow
-
-
-def declared():
-    for module in pkgutil.walk_packages(db.__path__, "runroster.db."):
-        for name, value in vars(importlib.import_module(module.name)).items():
-            for item in value if isinstance(value, list) else [value]:
-                yield f"{module.name}.{name}", item
+from support.statements import declared
 
 
 def statements():
@@ -32,14 +22,6 @@ def statements():
             if type(value) is Lookup and value.home:
                 yield f"{name} in a scope", scopes.scoped(value).compiled.text
             yield f"{name} with Events", pending._combined((writes._append_event,), text, len(value.types))
-        elif isinstance(value, Listing):
-            filters = tuple(each.name for each in (*value.filters, value.any_of) if each is not None)
-            for flags in itertools.product([False, True], repeat=3):
-                for applied in {(), filters}:
-                    yield (
-                        f"{name} {flags} {applied}",
-                        listings.page(value, PageForm(*flags, applied)).compiled.text,
-                    )
     for parts in itertools.product(["t", None], ["c", None], ["r", None], [("a",), None]):
         interest = due.Interest(*parts, roots=True)
         for call in (interest.oldest(1), interest.lock_oldest(1, ())):

@@ -52,7 +52,7 @@ BREACHES = {
         (change_run("r2", "completed_at = now()"), "completed_at_exactly_when_terminal"),
     ],
     "3 a worker has one Run": [
-        (mapping("r2", "w1", "WORKER", "critic"), "one_run_per_worker"),
+        (mapping("r2", "w1", "WORKER", "critic"), "one_run_for_a_worker"),
         (session("WORKER", "NULL"), "worker_has_a_run"),
         (session("WORKER", "'r2'"), "worker_has_its_mapping"),
         (session("WORKER", "'r2'") + mapping("r1", "new", "WORKER", "critic"), "worker_has_its_mapping"),
