@@ -8,7 +8,20 @@ import click
 
 from runroster.postgres import cluster
 
-from . import feed, figures, history, memory, pgbouncer, reads, upgrade, wake_loop, writes
+from . import (
+    claims,
+    feed,
+    figures,
+    history,
+    lists,
+    memory,
+    pgbouncer,
+    reads,
+    tenants,
+    upgrade,
+    wake_loop,
+    writes,
+)
 from .stand import Stand
 
 PARTS = {
@@ -18,6 +31,10 @@ PARTS = {
     "scale": reads.scale,
     "pgbouncer": pgbouncer.measure,
     "history": history.measure,
+    "lists": lists.measure,
+    "tenants": tenants.measure,
+    "waiting": claims.waiting,
+    "claims": claims.empty,
     "writes": writes.measure,
     "wake_loop": wake_loop.measure,
     "feed": feed.measure,

@@ -8,14 +8,16 @@ import asyncpg
 RUNS_EACH = 20
 WORKERS_EACH = 4
 LONG_HISTORY = 100_000
-# Runroster's own indexes for these orders are partial, and PostGraphile's SQL does not state their predicates.
+# Runroster's own indexes for these orders have a predicate or an expression that PostGraphile's SQL does not state.
 PEER_INDEXES = {
     "runs_for_postgraphile": "agent_org_runs (conversation_id, number)",
+    "conversations_for_postgraphile": "agent_org_conversations (created_at, conversation_id)",
     "members_for_postgraphile": "agent_org_run_sessions (run_id, position) "
     "INCLUDE (session_id, member_id, role, replaced)",
 }
 # Beside the regular Conversations: one with a long timeline, and one whose Run has a long chat.
 LONG, CHATTY = 900_000, 900_001
+TENANT = "tenant"
 
 
 def conversation(c: int) -> str:
@@ -94,6 +96,18 @@ async def fill(connection: asyncpg.Connection, runs: int) -> None:
     await connection.execute(
         """INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text)
         SELECT run_id, 'late', 'USER', 'member-1', 'Never read' FROM agent_org_runs WHERE completed_at IS NOT NULL"""
+    )
+
+
+async def give_tenants(connection: asyncpg.Connection, count: int) -> None:
+    """TENANT gets every tenth Conversation, or all if it is the only one. The others get the rest in turn."""
+    await connection.execute(
+        """UPDATE agent_org_conversations
+        SET tenant = CASE WHEN c % 10 = 0 OR $2 = 1 THEN $1 ELSE 'other-' || (c - c / 10) % greatest($2 - 1, 1) END
+        FROM (SELECT conversation_id AS id, right(conversation_id, 6)::integer AS c FROM agent_org_conversations)
+        AS numbered WHERE conversation_id = id""",
+        TENANT,
+        count,
     )
 
 

@@ -36,6 +36,8 @@ class Server:
     token: str
     process: psutil.Process
     http: httpx.Client
+    # For timings with many callers.
+    more_tokens: Sequence[str] = ()
 
     def ask(self, request: dict[str, Any]) -> Any:
         answer = self.http.post(
@@ -44,6 +46,11 @@ class Server:
         if "errors" in answer:
             raise SystemExit(f"{self.name} answered {answer['errors'][:3]}")
         return answer["data"]
+
+    def token_for(self, role: str, **scope: str) -> str:
+        query = "mutation($input: CreateTokenInput!) { createToken(input: $input) { secret } }"
+        given = {"role": role, "expiresInSeconds": 86_400, **scope}
+        return self.ask({"query": query, "variables": {"input": given}})["createToken"]["secret"]
 
     def megabytes(self) -> float:
         return self.process.memory_info().rss / 1e6
@@ -82,19 +89,26 @@ class Stand:
 
     def database(self, runs: int, long_histories: bool = False) -> str:
         """The URL of a filled database, which is made on first use and must only be read."""
-        name = f"runs_{runs}{'_long' * long_histories}"
+
+        async def fill(connection: asyncpg.Connection) -> None:
+            await dataset.fill(connection, runs)
+            if long_histories:
+                await dataset.add_long_histories(connection)
+
+        return self.filled(f"runs_{runs}{'_long' * long_histories}", fill)
+
+    def filled(self, name: str, fill: Callable[[asyncpg.Connection], Awaitable[None]]) -> str:
+        """As `database`, with any data."""
         known = sql(
             self.postgres_url, lambda c: c.fetchval("SELECT true FROM pg_database WHERE datname = $1", name)
         )
         if not known:
-            print(f"Making {runs:,} Runs", file=sys.stderr)
+            print(f"Making the database {name}", file=sys.stderr)
             self._execute("DROP DATABASE IF EXISTS draft")
             self._execute("CREATE DATABASE draft")
             draft = self._url("draft")
             asyncio.run(runner.migrate(draft))
-            sql(draft, lambda connection: dataset.fill(connection, runs))
-            if long_histories:
-                sql(draft, dataset.add_long_histories)
+            sql(draft, fill)
             settle(draft)
             self._execute(f"ALTER DATABASE draft RENAME TO {name}")
         return self._url(name)

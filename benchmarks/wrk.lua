@@ -1,4 +1,4 @@
--- Posts the lines of a file in turn, and counts every answer that is not a plain success.
+-- Posts the lines of a file in turn, each a token and a body, and counts every answer that is not a plain success.
 local requests, position = {}, 0
 wrong = 0
 
@@ -6,8 +6,9 @@ local threads = {}
 function setup(thread) threads[#threads + 1] = thread end
 
 function init(args)
-  local headers = { ["Content-Type"] = "application/json", ["Authorization"] = "Bearer " .. os.getenv("TOKEN") }
-  for body in io.lines(args[1]) do
+  for line in io.lines(args[1]) do
+    local token, body = line:match("(%S+) (.*)")
+    local headers = { ["Content-Type"] = "application/json", ["Authorization"] = "Bearer " .. token }
     requests[#requests + 1] = wrk.format("POST", nil, headers, body)
   end
 end

@@ -1,10 +1,10 @@
 """Timing a server with wrk, and comparing timings fairly."""
 
 import json
-import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -22,14 +22,14 @@ class Timing(NamedTuple):
 
 
 def load(server: Server, requests: Iterable[Request], connections: int, seconds: int) -> Timing:
+    """The requests take the server's tokens in turn."""
+    tokens = cycle([server.token, *server.more_tokens])
     with tempfile.NamedTemporaryFile("w") as bodies:
-        bodies.writelines(f"{json.dumps(request)}\n" for request in requests)
+        bodies.writelines(f"{next(tokens)} {json.dumps(request)}\n" for request in requests)
         bodies.flush()
         script = Path(__file__).with_name("wrk.lua")
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={script}"]
-        output = subprocess.check_output(
-            ["wrk", *options, server.url, "--", bodies.name], env=os.environ | {"TOKEN": server.token}
-        )
+        output = subprocess.check_output(["wrk", *options, server.url, "--", bodies.name])
     result = json.loads(output.splitlines()[-1])
     if result["wrong"] or not result["requests"]:
         raise SystemExit(f"{server.name} failed {result['wrong']} of {result['requests']} requests.")

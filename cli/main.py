@@ -62,7 +62,13 @@ class _Commands(click.Group):
 @click.group(
     "runroster",
     cls=_Commands,
-    commands=[legacy.import_, legacy.anomalies, graphiql.graphiql_assets, graphiql.graphiql_link, *history.COMMANDS],
+    commands=[
+        legacy.import_,
+        legacy.anomalies,
+        graphiql.graphiql_assets,
+        graphiql.graphiql_link,
+        *history.COMMANDS,
+    ],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )

@@ -1,0 +1,166 @@
+"""What claims cost when they get nothing. Processor time is that of the server and its PostgreSQL backends.
+
+`waiting` keeps 1,000 claims open over HTTP, first all alike and then each for an agent of its own. Once all wait, it
+takes the processor time of 12 s, which includes the watchdog's but not that of sending the claims, and samples the
+connections that are not idle. Then it sends mail to ten members, one after another, and counts the times that a
+claim ran by the scans of the index on claim ids.
+
+`empty` gives mail to every member of every live Run, and then keeps them from the claim in each of four ways. It
+compares the processor time for an empty claim, on one connection, with that in a database of 50 such members.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from statistics import mean
+from typing import Any
+
+import asyncpg
+import httpx
+
+from runroster.db.engine import connections
+
+from . import dataset, processor, wrk
+from .figures import Figure
+from .stand import Server, Stand, settle, sql
+
+WAITING = 1000
+# A backend that is idle reports its counts within 10 s.
+QUIET_SECONDS = 12
+WAKES = 10
+
+_CLAIM = "mutation($input: ClaimWakesInput!) { claimWakes(input: $input) { wakes { attempt } } }"
+_SEND = """mutation($run: String!) {
+    sendGroupMessage(input: {runId: $run, messageId: "wake", text: "Go on", toMemberId: "member-1"}) { changed }
+}"""
+_IN_USE = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+AND backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid()"""
+_TRIES = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'turns_by_claim'"
+
+_LIVE_MEMBERS = (
+    "agent_org_run_sessions JOIN agent_org_runs USING (run_id, conversation_id) WHERE completed_at IS NULL"
+)
+_MAIL_FOR_ALL = f"""
+INSERT INTO agent_org_messages (run_id, message_id, sender, to_member_id, text)
+SELECT run_id, member_id, 'USER', member_id, 'Go on' FROM {_LIVE_MEMBERS};
+INSERT INTO agent_org_mailboxes (run_id, member_id, due_at) SELECT run_id, member_id, now() FROM {_LIVE_MEMBERS}"""
+# For each kind of member: what makes them so, the claim's tenant, and its agents. They follow on from each other.
+_KEPT_AWAY = {
+    "of other agents": ("SELECT", None, ["nobody"]),
+    "of other tenants": ("SELECT", "nobody", None),
+    "backing off": (
+        "UPDATE agent_org_mailboxes SET failed_wakes = 1, due_at = now() + interval '1 day'",
+        None,
+        None,
+    ),
+    "busy": (
+        f"""UPDATE agent_org_mailboxes SET failed_wakes = 0, due_at = now();
+        INSERT INTO agent_org_turns (session_id, turn_id, run_id, conversation_id, status, started_at)
+        SELECT session_id, 'busy', run_id, conversation_id, 'RUNNING', now() FROM {_LIVE_MEMBERS}""",
+        None,
+        None,
+    ),
+}
+
+
+def _claim(claim_id: str, **more: Any) -> wrk.Request:
+    return {"query": _CLAIM, "variables": {"input": {"claimId": claim_id, "limit": 1, **more}}}
+
+
+def _execute(url: str, script: str) -> None:
+    sql(url, lambda connection: connection.execute(script))
+
+
+def waiting(stand: Stand) -> Iterator[Figure]:
+    kinds = {"alike": lambda n: ["agent-1"], "all different": lambda n: ["agent-1", f"special-{n}"]}
+    for kind, agents in kinds.items():
+        claims = [_claim(str(n), agentIds=agents(n), waitSeconds=25) for n in range(WAITING)]
+        with stand.copy(stand.runs) as url:
+            with stand.runroster(url) as server:
+                share, in_use, tries_before = asyncio.run(_wait_and_wake(server, url, claims))
+            # Backends report their counts as they exit.
+            time.sleep(1)
+            tries = sql(url, lambda connection: connection.fetchval(_TRIES)) - tries_before
+        name = f"{WAITING:,} waiting claims, {kind}"
+        yield Figure(name, "% of a core", 100 * share, "goal", 2, at_most=1)
+        yield Figure(f"{name}: connections in use", "on average", in_use, "goal", 0.1, at_most=1)
+        yield Figure(
+            f"{name}: those that one wake runs", "claims", tries / WAKES, "waiting", WAITING, at_most=0.01
+        )
+
+
+async def _wait_and_wake(server: Server, url: str, claims: list[wrk.Request]) -> tuple[float, float, int]:
+    """The share of a core, the connections in use, and how often claims had run before the wakes."""
+    answered: asyncio.Queue[Any] = asyncio.Queue()
+
+    async def wait(claim: wrk.Request) -> None:
+        # A client each, as one pool of a thousand connections would take most of the claims' time to fill.
+        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+            answer = await http.post(
+                server.url, json=claim, headers={"Authorization": f"Bearer {server.token}"}
+            )
+            answered.put_nowait(answer.json())
+
+    observer: asyncpg.Connection = await connections.connect(url)
+    tasks = []
+    try:
+        for claim in claims:
+            tasks.append(asyncio.create_task(wait(claim)))
+            await asyncio.sleep(0)
+        await asyncio.to_thread(_until_all_wait, server)
+        used = await asyncio.to_thread(processor.stopwatch, server, url)
+        await asyncio.sleep(QUIET_SECONDS)
+        share = await asyncio.to_thread(used) / QUIET_SECONDS
+        samples = []
+        for _ in range(100):
+            samples.append(await observer.fetchval(_IN_USE))
+            await asyncio.sleep(0.01)
+        tries = await observer.fetchval(_TRIES)
+        for c in range(WAKES):
+            server.ask({"query": _SEND, "variables": {"run": dataset.run(c, dataset.RUNS_EACH)}})
+            if (answer := await answered.get()) != {"data": {"claimWakes": {"wakes": [{"attempt": 1}]}}}:
+                raise SystemExit(f"A waiting claim answered {answer}.")
+        return share, mean(samples), tries
+    finally:
+        for task in tasks:
+            task.cancel()
+        await observer.close()
+
+
+def _until_all_wait(server: Server) -> None:
+    for _ in range(20):
+        metrics = server.http.get(server.url.replace("/graphql", "/metrics")).text
+        if f"runroster_waiting_claims {WAITING}" in metrics:
+            return
+        time.sleep(0.5)
+    raise SystemExit(f"Not all {WAITING:,} claims were waiting after 10 s.")
+
+
+def empty(stand: Stand) -> Iterator[Figure]:
+    members = stand.runs // dataset.RUNS_EACH * (dataset.WORKERS_EACH + 1)
+    with ExitStack() as stack:
+        urls = [stack.enter_context(stand.copy(runs)) for runs in (stand.runs, 200)]
+        for url in urls:
+            sql(url, partial(dataset.give_tenants, count=1))
+            _execute(url, _MAIL_FOR_ALL)
+        servers = [stack.enter_context(stand.runroster(url)) for url in urls]
+        for kind, (change, tenant, agent_ids) in _KEPT_AWAY.items():
+            claim, contenders = _claim("empty", agentIds=agent_ids), []
+            for server, url in zip(servers, urls, strict=True):
+                _execute(url, change)
+                settle(url)
+                caller = (
+                    replace(server, token=server.token_for("COORDINATOR", tenant=tenant))
+                    if tenant
+                    else server
+                )
+                if caller.ask(claim)["claimWakes"]["wakes"]:
+                    raise SystemExit(f"A claim among members {kind} was not empty.")
+                contenders.append((caller, url, partial(wrk.load, caller, [claim], 1, stand.seconds)))
+            many, few = processor.compare(stand.seconds, stand.rounds, *contenders)
+            yield Figure(
+                f"empty claim among {members:,} members {kind}", "ms", many, "50 members", few, at_most=1.5
+            )
