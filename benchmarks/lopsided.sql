@@ -89,7 +89,7 @@ SELECT run_id, 'old-' || n, n, 'MEMBER', CASE WHEN matches & 1 > 0 THEN 'coordin
 FROM pg_temp.layers({others}, 3), unnest(ARRAY['{name}-past', '{name}-live']) run_id;
 INSERT INTO agent_org_events (conversation_id, sequence, kind, created_at, actor, run_id)
 SELECT '{name}', n + {middle} * (run_id = '{name}-live')::integer,
-    CASE matches WHEN 1 THEN 'RUN_UPDATED' ELSE 'WAKES_EXHAUSTED' END, at, 'system', run_id
+    CASE matches WHEN 1 THEN 'RUN_UPDATED' ELSE 'SESSION_MAPPED' END, at, 'system', run_id
 FROM pg_temp.layers({others}, 1), unnest(ARRAY['{name}-past', '{name}-live']) run_id;
 INSERT INTO agent_org_tasks (run_id, task_id, position, status, owner_member_id, subject)
 SELECT '{name}-past', 'old-' || n, n, 'COMPLETED', CASE matches WHEN 1 THEN 'ann' ELSE 'bob' END, 'Write'

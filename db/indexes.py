@@ -41,6 +41,7 @@ def _index(
 
 
 SESSIONS_BY_ID = _index("session_id_is_global", sessions, "session_id")
+SESSIONS_BY_CONVERSATION = _index("sessions_by_conversation", sessions, "conversation_id", "session_id")
 UNMAPPED_SESSIONS_BY_PARENT = _index(
     "unmapped_sessions_by_parent", sessions, "parent_session_id", where=sessions.c.role.is_(None)
 )

@@ -4,21 +4,20 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import func, select
 
-from .. import times, visibility
+from .. import indexes, visibility
 from ..actors import Actor
 from ..control import mutations
 from ..engine import listings, locks
 from ..engine.database import Database
 from ..engine.lines import StillBusy
-from ..engine.listings import Filter, Listing, equal
+from ..engine.listings import Filter, Listing, equal, period
 from ..engine.statements import Query, statement
 from ..engine.writes import Write
 from ..ownership import changes
-from ..ownership.active_turns import ACTIVE
+from ..plans import any_row, unindexed
 from ..rows import Row
 from ..tables import Expression, Timestamp, conversations, turns
 from ..times import Time
-from ..work import boards
 from . import deletion
 
 PAGE_SIZE = 500
@@ -34,21 +33,18 @@ class Inactive(Row):
     last_event_sequence: int
 
 
-# A Turn can outlast its Run, and its heartbeats make no Event. The difference keeps the planner from the index of
-# all Conversations' leases.
-_HAS_LEASED_TURN = boards.any_row(
-    select(turns)
-    .where(_turn.conversation_id == _conversation.conversation_id, ACTIVE)
-    .where(_turn.lease_expires_at - func.now() > times.seconds(0))
-    .correlate_except(turns)
+# A Turn can outlast its Run, and its heartbeats make no Event.
+_HAS_LEASED_TURN = any_row(
+    indexes.ACTIVE_TURNS_BY_RUN.select(key=[_conversation.conversation_id]).where(
+        unindexed(_turn.lease_expires_at > func.now())
+    )
 )
 _IS_AT_REST = _conversation.live_run_id.is_(None) & ~_HAS_LEASED_TURN
 
 
 def _inactive_since(time: Expression) -> Expression:
     """The stored time is indexed, but may trail the latest Event by a second, so that Event is looked at too."""
-    stored = _conversation.last_activity_at
-    return (stored < time) & (func.coalesce(changes.LAST_EVENT_AT, stored) < time)
+    return func.coalesce(changes.LAST_EVENT_AT, _conversation.last_activity_at) < time
 
 
 _LISTING = Listing(
@@ -57,7 +53,12 @@ _LISTING = Listing(
         visibility.CONVERSATION, _IS_AT_REST
     ),
     (_conversation.last_activity_at, _conversation.conversation_id),
-    filters=(Filter("inactive_since", Timestamp, _inactive_since), *equal(_conversation.tenant)),
+    (indexes.CONVERSATIONS_BY_ACTIVITY, indexes.TENANT_CONVERSATIONS_BY_ACTIVITY),
+    filters=(
+        *period(_conversation.last_activity_at),
+        Filter("inactive_since", Timestamp, _inactive_since),
+        *equal(_conversation.tenant),
+    ),
 )
 
 
@@ -78,7 +79,7 @@ def clock() -> Query:
 
 def inactive(database: Database, since: Time, tenant: str | None) -> AsyncIterator[list[Inactive]]:
     """Pages of those with no live Run and no Event from that time on, longest inactive first."""
-    filters = {"inactive_since": since} | ({} if tenant is None else {"tenant": tenant})
+    filters = {"until": since, "inactive_since": since} | ({} if tenant is None else {"tenant": tenant})
     return listings.every_page(database, _LISTING, PAGE_SIZE, filters=filters)
 
 

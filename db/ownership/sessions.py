@@ -14,7 +14,7 @@ from ..engine.writes import Write
 from ..enums import EventKind, SessionRole
 from ..errors import Code, Refusal, Retired, id_taken
 from ..json_text import JsonObject
-from ..plans import any_row, probe
+from ..plans import any_row, probe, unindexed
 from ..rows import Row, SessionRow
 from ..tables import Expression, SelectQuery, conversations, mappings, sessions
 from ..times import Time
@@ -44,12 +44,14 @@ OF_RUN = Listing(
     (indexes.MAPPINGS_IN_ORDER,),
     _mapping.run_id,
 )
-# The legacy Sessions of a Conversation that are in none of its Runs.
+# The legacy Sessions of a Conversation that are in none of its Runs. A page passes over the others, which suits
+# an export, as that reads them all anyway.
 UNMAPPED_IDS = Listing(
     "unmapped sessions",
-    select(_session.session_id).where(_session.role.is_(None)),
+    select(_session.session_id).where(unindexed(_session.role.is_(None))),
     (_session.session_id,),
-    parent=_session.conversation_id,
+    (indexes.SESSIONS_BY_CONVERSATION,),
+    _session.conversation_id,
 )
 
 

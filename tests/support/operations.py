@@ -5,15 +5,16 @@ from itertools import product
 from graphql import get_named_type, is_leaf_type, is_required_argument
 
 from runroster.benchmarks import pages
-from runroster.benchmarks.lopsided import MIDDLE
-from runroster.db import tables
-from runroster.db.access import tokens
-from runroster.db.actors import Actor, Scope
-from runroster.db.cleanup import chores, purge
+from runroster.benchmarks.lopsided import MIDDLE, MIDDLE_TIME
+from runroster.db import tables, times
+from runroster.db.access import links, tokens
+from runroster.db.actors import SYSTEM, Actor, Scope
+from runroster.db.cleanup import chores, pruning, purge
 from runroster.db.control import backlog, claims, due, recovery
-from runroster.db.engine import lookups, transactions
+from runroster.db.engine import listings, lookups, transactions
 from runroster.db.enums import Role
-from runroster.db.ownership import anomalies, changes
+from runroster.db.ownership import anomalies, changes, retired_ids, sessions
+from runroster.db.work import idleness
 from runroster.resolvers import global_ids, nodes
 from runroster.schema.root import schema
 from support import histories, teams
@@ -73,12 +74,14 @@ class Operations:
             self.work,
             self.reads,
             self.failures,
+            self.subjects,
             self.tokens,
             self.claims,
             self.feeds_and_metrics,
             self.ends,
             self.small_conversation,
             self.legacy,
+            self.commands,
         ):
             await part()
 
@@ -181,6 +184,14 @@ class Operations:
             "UPDATE agent_org_conversations SET idle_check_at = now() WHERE conversation_id = $1", self.name
         )
         await chores.check_idleness(self.database)
+        # What a write reads that withdraws the notice of an idle Run.
+        await self.database.fetch(idleness._active_turn(self.name))
+
+    async def subjects(self):
+        """Those of the Events of the operations so far, among which are a pause and a resume."""
+        events = "events(last: 90) { nodes { kind subjects { __typename } } }"
+        found = await self.api.conversation(self.name, events)
+        assert "RUN_STATUS_CHANGED" in {event["kind"] for event in found["events"]["nodes"]}
 
     async def _age(self, table, column):
         await self.sql.execute(
@@ -199,6 +210,9 @@ class Operations:
         await self.api.do("revokeToken", tokenId=made["tokenId"])
         await self.database.fetch(tokens.dead_among(list(map(tokens.digest, secrets))))
         await self.database.fetch(tokens.listing())
+        in_browser = await links.redeem(self.database, await links.create(self.database, Role.READER))
+        await links.renew(self.database, in_browser)
+        await links.revoke(self.database, in_browser)
         await chores.remove_expired(self.database)
         await self.team.finish(turn)
 
@@ -272,6 +286,22 @@ class Operations:
         await api.do("finishTurn", sessionId=name, turnId="completeRun", outcome="COMPLETED")
         await api.do("cancelRun", runId=run_id)
         await api.do("deleteRun", runId=run_id)
+        await self._purge()
+
+    async def commands(self):
+        """What the command line reads without the API."""
+        database, name = self.database, self.name
+        await database.fetch(retired_ids.names_any(name))
+        unused = f"{name}-unused"
+        await histories.conversation(self.api, unused, tenant=unused)
+        await histories.unmapped(self.sql, {f"{unused}-stray": None}, unused)
+        assert [page async for page in listings.every_page(database, sessions.UNMAPPED_IDS, 5, unused)]
+        long_ago = times.of(MIDDLE_TIME) - MIDDLE * times.SECOND
+        for tenant in (None, name):
+            assert not [page async for page in pruning.inactive(database, long_ago, tenant)]
+        ((now,),) = await database.fetch(pruning.clock())
+        ((found,),) = [page async for page in pruning.inactive(database, now, unused)]
+        assert await pruning.delete_unless_changed(database, SYSTEM, found)
         await self._purge()
 
     async def _purge(self):

@@ -11,9 +11,10 @@ import pytest
 
 from runroster.benchmarks import costs, lopsided, pages
 from runroster.db import tables
-from runroster.db.cleanup import purge
+from runroster.db.cleanup import pruning, purge
 from runroster.db.control import backlog
 from runroster.db.engine.listings import Listing
+from runroster.db.ownership import sessions
 from runroster.schema.root import schema
 from support import histories, local, poolers, statements
 from support.operations import Operations
@@ -135,7 +136,10 @@ async def test_those_operations_leave_out_no_mutation_statement_list_trigger_or_
     assert statements.not_among(texts) == []
 
     listed = {each.listing.name for each in pages.every_list(NAME)}
-    assert listed == {value.name for _, value in statements.declared() if isinstance(value, Listing)}
+    of_commands = {pruning._LISTING.name, sessions.UNMAPPED_IDS.name}
+    assert listed | of_commands == {
+        value.name for _, value in statements.declared() if isinstance(value, Listing)
+    }
 
     triggers = await sql.fetch("""
         SELECT proname, prosrc FROM pg_proc
