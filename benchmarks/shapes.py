@@ -79,7 +79,8 @@ def _timeline(first: int, order: str, members: str) -> str:
 def _wide_timeline(root: str, order: str, members: str) -> str:
     return f"""query($id: String!) {{ {root} {{ id conversationId title createdAt runCount runs(first: 20{order}) {{
         nodes {{
-            id {_RUN} goal summary endReason pausedBy approvalPolicy originatingMessageId createdAt updatedAt completedAt
+            id {_RUN} goal summary endReason pausedBy approvalPolicy originatingMessageId
+            createdAt updatedAt completedAt
             {members} {{ memberId role session {{ id sessionId title agentId role createdAt }} }}
         }}
         pageInfo {{ hasNextPage endCursor }}
