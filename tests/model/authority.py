@@ -66,6 +66,7 @@ def worker_of(world, run):
     if not world.as_turn:
         return None
     turn = world.turn(world.as_turn)
+    world.note(NOT_FOUND=world.token.turn and not world.find_turn(world.token.turn.key))
     for each in filter(None, {turn, world.token.turn}):
         note_not_running(world, each)
         world.note(SESSION_NOT_IN_RUN=each.run is not run)

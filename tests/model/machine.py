@@ -99,6 +99,8 @@ class Machine(RuleBasedStateMachine):
                 assert outcome is not True, f"A write by {staleness} was applied."
                 self.reached[f"write by {staleness}" + (", with its token" if write.token.turn else "")] += 1
             assert outcome in rules.apply(self.world, write, rules.Choices(payload, paused))
+            if outcome == "FORBIDDEN" and self._is_by_a_running_worker(write):
+                self.reached[f"{write.name} forbidden to a worker's Turn"] += 1
             if write.token.turn and outcome is True:
                 self.reached["write applied for a Turn token"] += 1
             self.reached[f"{write.name} {({True: 'applied', False: 'no-op'}).get(outcome, outcome)}"] += 1
@@ -111,6 +113,17 @@ class Machine(RuleBasedStateMachine):
             logs.compare_authors([write for write in applied if write.name not in _WITHOUT_EVENTS], events)
         self.log.follow(self.world, events)
         return bool(applied)
+
+    def _is_by_a_running_worker(self, write):
+        """With a token that is not itself the reason for a refusal."""
+        turn = "asTurn" in write.input and self.world.find_turn(write.input["asTurn"])
+        return (
+            turn
+            and turn.status == "RUNNING"
+            and turn.session.top.role == "WORKER"
+            and authority.role_allows(write.token.role, write.name)
+            and not authority.is_beyond(write.token, turn)
+        )
 
     def _staleness(self, write):
         """Judged apart from the rules, since no mistake in them may let such a write pass."""

@@ -212,6 +212,9 @@ class Plots:
         turn = self.turn
         yield self.give_token(turn)
         child = yield from self.spawn(self.member.session)
+        moves = self.by(turn)
+        mail = {"messageId": moves.new("message"), "toMemberId": self.member.id, "text": "Hello"}
+        yield moves.in_run("sendMessage", fromMemberId=COORDINATOR, **mail)
         yield from self.act(turn, "send", "send", "create_tasks", "open_turn", "transition")
         yield self.finish("COMPLETED", "FAILED")
         for token in [each for each in self._moves.world.tokens if turn and each.turn is turn]:

@@ -36,7 +36,19 @@ THEMES = [
     Theme("idleness", "calm tasks approvals wakes", "lull", 0.1, 0.25),
 ]
 # What each theme must reach, so that a change to the moves cannot quietly make the test shallow.
-DEPTHS = {theme.name: set() for theme in THEMES}
+DEPTHS = {
+    "ownership": {
+        *("respawned", "SELECTION_REQUIRED", "a Turn outlives its Run into the next"),
+        *("write by a Turn of another Run", "stall BLOCKED_BY_EARLIER_RUN"),
+    },
+    "authority": {
+        *("write applied for a Turn token", "write by a Turn that is not running, with its token"),
+        *("sendMessage forbidden to a worker's Turn", "updateTask forbidden to a worker's Turn"),
+    },
+    "work": {"notice APPROVAL_CANCELLED", "notice APPROVAL_DECIDED", "notice RUN_RESUMED", "promise checked"},
+    "wakes": {"lapsed wake", "wake attempt 3", "member EXHAUSTED", "paused by BUDGET"},
+    "idleness": {"notice RUN_IDLE", "stall IDLE", "a team that only cancels fell asleep"},
+}
 
 
 @pytest.fixture
