@@ -73,6 +73,7 @@ class Window:
 
     async def select(self, title):
         await self.page.locator(".graphiql-tab-button").filter(has_text=title).click()
+        await expect(self.page.locator(".graphiql-tab-active")).to_contain_text(title)
 
     async def text(self, editor):
         """All of it, where the page draws only the lines in view."""
