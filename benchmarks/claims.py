@@ -5,7 +5,7 @@ takes the processor time of 12 s, which includes the watchdog's but not that of 
 connections that are not idle. Then it sends mail to ten members, one after another, and counts the times that a
 claim ran by the scans of the index on claim ids.
 
-`empty` gives mail to every member of every live Run, and then keeps them from the claim in each of four ways. It
+`empty` gives mail to 50,000 members, five in each Run, and then keeps them from the claim in each of four ways. It
 compares the processor time for an empty claim, on one connection, with that in a database of 50 such members.
 """
 
@@ -139,13 +139,19 @@ def _until_all_wait(server: Server) -> None:
     raise SystemExit(f"Not all {WAITING:,} claims were waiting after 10 s.")
 
 
+def _with_mail(stand: Stand, members: int) -> str:
+    async def fill(connection: asyncpg.Connection) -> None:
+        await dataset.add(connection, 0, members // (dataset.WORKERS_EACH + 1), runs=1)
+        await dataset.give_tenants(connection, 1)
+        await connection.execute(_MAIL_FOR_ALL)
+
+    return stand.filled(f"members_with_mail_{members}", fill)
+
+
 def empty(stand: Stand) -> Iterator[Figure]:
-    members = stand.runs // dataset.RUNS_EACH * (dataset.WORKERS_EACH + 1)
+    stand, members = processor.brief(stand), stand.runs // 4
     with ExitStack() as stack:
-        urls = [stack.enter_context(stand.copy(runs)) for runs in (stand.runs, 200)]
-        for url in urls:
-            sql(url, partial(dataset.give_tenants, count=1))
-            _execute(url, _MAIL_FOR_ALL)
+        urls = [stack.enter_context(stand.temporary(_with_mail(stand, count))) for count in (members, 50)]
         servers = [stack.enter_context(stand.runroster(url)) for url in urls]
         for kind, (change, tenant, agent_ids) in _KEPT_AWAY.items():
             claim, contenders = _claim("empty", agentIds=agent_ids), []
@@ -160,7 +166,7 @@ def empty(stand: Stand) -> Iterator[Figure]:
                 if caller.ask(claim)["claimWakes"]["wakes"]:
                     raise SystemExit(f"A claim among members {kind} was not empty.")
                 contenders.append((caller, url, partial(wrk.load, caller, [claim], 1, stand.seconds)))
-            many, few = processor.compare(stand.seconds, stand.rounds, *contenders)
+            many, few = processor.compare(stand, *contenders)
             yield Figure(
                 f"empty claim among {members:,} members {kind}", "ms", many, "50 members", few, at_most=1.5
             )

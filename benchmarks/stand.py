@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,8 +36,8 @@ class Server:
     token: str
     process: psutil.Process
     http: httpx.Client
-    # For timings with many callers.
-    more_tokens: Sequence[str] = ()
+    # For timings with many callers, in place of `token`.
+    many_tokens: Sequence[str] = ()
 
     def ask(self, request: dict[str, Any]) -> Any:
         answer = self.http.post(
@@ -97,15 +97,17 @@ class Stand:
 
         return self.filled(f"runs_{runs}{'_long' * long_histories}", fill)
 
-    def filled(self, name: str, fill: Callable[[asyncpg.Connection], Awaitable[None]]) -> str:
-        """As `database`, with any data."""
+    def filled(
+        self, name: str, fill: Callable[[asyncpg.Connection], Awaitable[None]], start: str | None = None
+    ) -> str:
+        """As `database`, with any data. It is filled from empty, or from the database with the URL `start`."""
         known = sql(
             self.postgres_url, lambda c: c.fetchval("SELECT true FROM pg_database WHERE datname = $1", name)
         )
         if not known:
             print(f"Making the database {name}", file=sys.stderr)
             self._execute("DROP DATABASE IF EXISTS draft")
-            self._execute("CREATE DATABASE draft")
+            self._create("draft", start)
             draft = self._url("draft")
             asyncio.run(runner.migrate(draft))
             sql(draft, fill)
@@ -113,22 +115,26 @@ class Stand:
             self._execute(f"ALTER DATABASE draft RENAME TO {name}")
         return self._url(name)
 
-    @contextmanager
-    def copy(self, runs: int) -> Iterator[str]:
+    def _create(self, name: str, start: str | None) -> None:
+        if start is None:
+            self._execute(f"CREATE DATABASE {name}")
+            return
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {urls.parse(start)['dbname']} STRATEGY FILE_COPY")
+        drop = f"DROP INDEX IF EXISTS {', '.join(dataset.PEER_INDEXES)}"
+        sql(self._url(name), lambda connection: connection.execute(drop))
+
+    def copy(self, runs: int) -> AbstractContextManager[str]:
         """The URL of a filled database that may be written to."""
-        original, name = urls.parse(self.database(runs))["dbname"], f"copy_{uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name} TEMPLATE {original} STRATEGY FILE_COPY")
-        try:
-            drop = f"DROP INDEX {', '.join(dataset.PEER_INDEXES)}"
-            sql(self._url(name), lambda connection: connection.execute(drop))
-            yield self._url(name)
-        finally:
-            self._execute(f"DROP DATABASE {name} WITH (FORCE)")
+        return self.temporary(self.database(runs))
+
+    def empty_database(self) -> AbstractContextManager[str]:
+        return self.temporary(None)
 
     @contextmanager
-    def empty_database(self) -> Iterator[str]:
-        name = f"empty_{uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name}")
+    def temporary(self, start: str | None) -> Iterator[str]:
+        """The URL of a database that begins empty, or as a copy of the one with that URL."""
+        name = f"temporary_{uuid4().hex}"
+        self._create(name, start)
         try:
             yield self._url(name)
         finally:

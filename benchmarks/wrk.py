@@ -23,7 +23,7 @@ class Timing(NamedTuple):
 
 def load(server: Server, requests: Iterable[Request], connections: int, seconds: int) -> Timing:
     """The requests take the server's tokens in turn."""
-    tokens = cycle([server.token, *server.more_tokens])
+    tokens = cycle(server.many_tokens or [server.token])
     with tempfile.NamedTemporaryFile("w") as bodies:
         bodies.writelines(f"{next(tokens)} {json.dumps(request)}\n" for request in requests)
         bodies.flush()
