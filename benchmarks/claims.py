@@ -10,18 +10,19 @@ compares the processor time for an empty claim, on one connection, with that in 
 """
 
 import asyncio
+import json
+import selectors
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from http.client import HTTPConnection
 from statistics import mean
 from typing import Any
+from urllib.parse import urlsplit
 
 import asyncpg
-import httpx
-
-from runroster.db.engine import connections
 
 from . import dataset, processor, wrk
 from .figures import Figure
@@ -80,7 +81,7 @@ def waiting(stand: Stand) -> Iterator[Figure]:
         claims = [_claim(str(n), agentIds=agents(n), waitSeconds=25) for n in range(WAITING)]
         with stand.copy(stand.runs) as url:
             with stand.runroster(url) as server:
-                share, in_use, tries_before = asyncio.run(_wait_and_wake(server, url, claims))
+                share, in_use, tries_before = _wait_and_wake(server, url, claims)
             # Backends report their counts as they exit.
             time.sleep(1)
             tries = sql(url, lambda connection: connection.fetchval(_TRIES)) - tries_before
@@ -92,42 +93,39 @@ def waiting(stand: Stand) -> Iterator[Figure]:
         )
 
 
-async def _wait_and_wake(server: Server, url: str, claims: list[wrk.Request]) -> tuple[float, float, int]:
+def _wait_and_wake(server: Server, url: str, claims: list[wrk.Request]) -> tuple[float, float, int]:
     """The share of a core, the connections in use, and how often claims had run before the wakes."""
-    answered: asyncio.Queue[Any] = asyncio.Queue()
-
-    async def wait(claim: wrk.Request) -> None:
-        # A client each, as one pool of a thousand connections would take most of the claims' time to fill.
-        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
-            answer = await http.post(
-                server.url, json=claim, headers={"Authorization": f"Bearer {server.token}"}
-            )
-            answered.put_nowait(answer.json())
-
-    observer: asyncpg.Connection = await connections.connect(url)
-    tasks = []
-    try:
+    address = urlsplit(server.url)
+    headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+    with ExitStack() as stack:
+        unanswered = stack.enter_context(selectors.DefaultSelector())
+        # httpx takes seconds to open so many connections, and the first claims would run out of time.
         for claim in claims:
-            tasks.append(asyncio.create_task(wait(claim)))
-            await asyncio.sleep(0)
-        await asyncio.to_thread(_until_all_wait, server)
-        used = await asyncio.to_thread(processor.stopwatch, server, url)
-        await asyncio.sleep(QUIET_SECONDS)
-        share = await asyncio.to_thread(used) / QUIET_SECONDS
-        samples = []
-        for _ in range(100):
-            samples.append(await observer.fetchval(_IN_USE))
-            await asyncio.sleep(0.01)
-        tries = await observer.fetchval(_TRIES)
-        for c in range(WAKES):
-            server.ask({"query": _SEND, "variables": {"run": dataset.run(c, dataset.RUNS_EACH)}})
-            if (answer := await answered.get()) != {"data": {"claimWakes": {"wakes": [{"attempt": 1}]}}}:
-                raise SystemExit(f"A waiting claim answered {answer}.")
-        return share, mean(samples), tries
-    finally:
-        for task in tasks:
-            task.cancel()
-        await observer.close()
+            http = stack.enter_context(closing(HTTPConnection(address.netloc)))
+            http.request("POST", address.path, json.dumps(claim), headers)
+            unanswered.register(http.sock, selectors.EVENT_READ, http)
+        _until_all_wait(server)
+        used = processor.stopwatch(server, url)
+        time.sleep(QUIET_SECONDS)
+        share, in_use = used() / QUIET_SECONDS, sql(url, _connections_in_use)
+        tries = sql(url, lambda connection: connection.fetchval(_TRIES))
+        for number in range(WAKES):
+            server.ask({"query": _SEND, "variables": {"run": dataset.run(number, dataset.RUNS_EACH)}})
+            ready = [unanswered.unregister(key.fileobj).data for key, _ in unanswered.select()]
+            answers = [json.load(http.getresponse()) for http in ready]
+            if answers != [{"data": {"claimWakes": {"wakes": [{"attempt": 1}]}}}]:
+                raise SystemExit(
+                    f"One wake brought {len(answers)} answers, of which the first was {answers[0]}."
+                )
+        return share, in_use, tries
+
+
+async def _connections_in_use(connection: asyncpg.Connection) -> float:
+    samples = []
+    for _ in range(100):
+        samples.append(await connection.fetchval(_IN_USE))
+        await asyncio.sleep(0.01)
+    return mean(samples)
 
 
 def _until_all_wait(server: Server) -> None:
