@@ -24,9 +24,11 @@ from .loaders import Load
 from .polling import Poller
 
 POLL_SECONDS = 0.2
-# A poll reads an index for each different interest, so with very many of them it is made less often.
+# A poll may read an index for each different interest, so with very many of them it is made less often.
 POLL_SECONDS_PER_INTEREST = 0.001
 MEMBERS_PER_POLL = 20
+
+_ANYONE = Interest(tenant=None, conversation_id=None, run_id=None, agent_ids=None, roots=True)
 
 Outcome = tuple[list[Wake] | None, bool]
 # The id of the narrowest place that an interest names, and one of its agents. None is any.
@@ -189,6 +191,12 @@ class WaitingClaims:
 
     async def _poll(self) -> None:
         self._fruitful.clear()
+        if len(self._parked) > 1:
+            # Unless there is a backlog, one read finds everyone who is due, however many interests there are.
+            (members,) = await self._read(_ANYONE.oldest(MEMBERS_PER_POLL))
+            if len(members) < MEMBERS_PER_POLL:
+                self._offer(members)
+                return
         calls = [interest.oldest(MEMBERS_PER_POLL) for interest in self._parked]
         for lookup in {call.statement for call in calls}:
             keys = [call.arguments for call in calls if call.statement is lookup]

@@ -7,7 +7,9 @@ import pytest
 
 from runroster.db.access import tokens
 from runroster.db.control import claims
+from runroster.db.control.due import Interest
 from runroster.migrations.runner import migrate
+from runroster.resolvers.waiting import MEMBERS_PER_POLL
 from support import clients, databases, lineups, servers, sockets, teams
 from support.teams import mail_of, turn_of
 
@@ -99,6 +101,29 @@ async def test_waiting_claims_hold_no_connection_and_one_wake_calls_one(database
         assert len(tries) == 1
         server.app.claims.drain()
         assert sum(map(len, await asyncio.gather(*tasks))) == 1
+
+
+@pytest.mark.parametrize("backlog", [0, MEMBERS_PER_POLL])
+async def test_poll_reads_for_each_interest_only_behind_a_backlog(server, team, monkeypatch, backlog):
+    agents = [f"unwanted-{number}" for number in range(backlog)] + ["wanted"]
+    members = [{"sessionId": agent, "memberId": agent, "agentId": agent} for agent in agents]
+    await team.do("mapWorkerSessions", workers=members)
+    await team.send("m", "wanted")
+    await team.fail_wakes(1)
+    for agent in agents[:-1]:
+        await team.send(agent, agent)
+    await team.sql.execute(
+        "UPDATE agent_org_mailboxes SET due_at = now() - interval '1 day' WHERE member_id <> 'wanted'"
+    )
+    (other,), (claim,) = [await waiting(server, team, agentIds=[agent]) for agent in ("nobody", "wanted")]
+
+    read_for, oldest = set(), Interest.oldest
+    monkeypatch.setattr(Interest, "oldest", lambda *call: read_for.add(call[0].agent_ids) or oldest(*call))
+    await databases.pass_time(team.sql, 60)
+    assert [mail_of(wake) for wake in await claim] == [["m"]]
+    assert (("nobody",) in read_for) == bool(backlog)
+    server.app.claims.drain()
+    assert await other == []
 
 
 async def test_no_token_takes_all_the_places(database_url, sql):
