@@ -76,4 +76,6 @@ CREATE INDEX run_events_by_kind ON agent_org_events (run_id, kind, sequence) WHE
 
 CREATE INDEX anomalies_of_kind ON agent_org_anomalies (kind, resolved, position) WHERE kind IS NOT NULL;
 -- It has no order to be chosen by. So its predicate is one that opens no other index, as `NOT resolved` would.
-CREATE INDEX unresolved_anomalies_by_session ON agent_org_anomalies USING gin (session_ids) WHERE resolved_at IS NULL;
+-- With `fastupdate`, each search would also read all the entries that were added since the last vacuum.
+CREATE INDEX unresolved_anomalies_by_session ON agent_org_anomalies USING gin (session_ids) WITH (fastupdate = off)
+    WHERE resolved_at IS NULL;
