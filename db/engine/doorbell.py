@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import product
 
 import asyncpg
 from sqlalchemy import func, select
@@ -16,6 +17,8 @@ CHANNEL = "runroster_changes"
 # The first ring is sent at once, and those that follow are gathered for this long.
 GATHER_SECONDS = 0.01
 RECONNECT_SECONDS = 1
+# A payload is the sender's name and a line for each ring. It holds 8,000 bytes, and an id up to 255.
+RINGS_PER_PAYLOAD = 30
 
 # It gets the Conversation's id, and whether a member there may have become due.
 Listener = Callable[[str, bool], None]
@@ -58,11 +61,10 @@ class Doorbell:
 
     async def _send(self) -> None:
         while self._unsent:
-            rings, self._unsent = self._unsent, {}
+            rings, self._unsent = [f"{may_wake:d}{key}" for key, may_wake in self._unsent.items()], {}
+            parts = (rings[at : at + RINGS_PER_PAYLOAD] for at in range(0, len(rings), RINGS_PER_PAYLOAD))
             with suppress(Refusal):
-                await self._fetch(
-                    _notify([f"{self._name} {may_wake:d} {key}" for key, may_wake in rings.items()])
-                )
+                await self._fetch(_notify(["\n".join([self._name, *part]) for part in parts]))
             await asyncio.sleep(GATHER_SECONDS)
 
     async def _receive(self, url: str) -> None:
@@ -83,7 +85,7 @@ class Doorbell:
             connection.terminate()
 
     def _hear(self, connection: object, process_id: int, channel: str, payload: object) -> None:
-        sender, may_wake, conversation_id = str(payload).split(" ", 2)
+        sender, *rings = str(payload).split("\n")
         if sender != self._name:
-            for listener in self._listeners:
-                listener(conversation_id, may_wake == "1")
+            for ring, listener in product(rings, self._listeners):
+                listener(ring[1:], ring[0] == "1")
