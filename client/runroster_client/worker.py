@@ -41,7 +41,9 @@ class Worker:
         # An outage is not a handler's failure, so a Turn's calls wait it out.
         self._holder = Holder(roster.retrying_for(math.inf), lease_seconds)
         self._handlers: dict[str, Handler] = {}
+        # A task runs a handler, for which it needs a slot, and then finishes the Turn.
         self._running: set[asyncio.Task[None]] = set()
+        self._handling: set[asyncio.Task[None] | None] = set()
         self._has_room = asyncio.Event()
         # The claim whose answer has yet to come.
         self._open_claim: Callable[..., Awaitable[list[Wake]]] | None = None
@@ -109,7 +111,7 @@ class Worker:
     async def _claim(self) -> None:
         holder = self._holder
         while True:
-            while (room := self._concurrency - len(self._running)) <= 0:
+            while (room := self._room()) <= 0:
                 self._has_room.clear()
                 await self._has_room.wait()
             sent_at = monotonic()
@@ -132,10 +134,15 @@ class Worker:
             for wake in wakes:
                 task = self._holder.start(self._take(wake, self._hold(wake, sent_at)))
                 self._running.add(task)
+                self._handling.add(task)
                 task.add_done_callback(self._free)
             # A server that is stopping answers at once, however long a claim would wait.
             if not wakes and monotonic() - sent_at < 1:
                 await asyncio.sleep(0.1)
+
+    def _room(self) -> int:
+        """The next claim need not wait until Turns have been finished, unless many are left to finish."""
+        return min(self._concurrency - len(self._handling), 2 * self._concurrency - len(self._running))
 
     def _hold(self, wake: Wake, since: float) -> Hold:
         hold = Hold(wake.session_id, wake.turn_id, since)
@@ -144,6 +151,10 @@ class Worker:
 
     def _free(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
+        self._free_slot(task)
+
+    def _free_slot(self, task: asyncio.Task[None] | None) -> None:
+        self._handling.discard(task)
         self._has_room.set()
 
     async def _take(self, wake: Wake, hold: Hold) -> None:
@@ -154,6 +165,7 @@ class Worker:
         except (Exception, asyncio.CancelledError, BaseExceptionGroup):
             if hold.ending and hold.ending.outcome == "FAILED":
                 logger.exception("%r failed on attempt %d", turn, wake.attempt)
+        self._free_slot(asyncio.current_task())
         await self._holder.finish(hold)
 
     async def _hand_back(self) -> None:

@@ -8,6 +8,7 @@ import pytest
 from runroster.db.access import tokens
 from runroster_client import Client, NewWorker, RetryLater, RunrosterError, Worker, holding
 from runroster_client import worker as worker_module
+from runroster_client.holding import Holder
 from support import databases
 
 STOPPED = ("CANCELLED", "Its Run was paused or has ended.")
@@ -51,16 +52,40 @@ async def test_each_wake_goes_to_its_agents_handler_and_other_agents_are_left(wo
     }
 
 
-async def test_it_holds_no_more_wakes_than_its_concurrency(work, roster, run, ended, sql):
-    held = []
+async def test_it_runs_no_more_handlers_than_its_concurrency(work, roster, run, ended):
+    running, counts = set(), []
 
-    async def many(_):
-        held.append(await roster.execute('{ run(runId: "r1") { view { activeTurns } } }'))
+    async def many(turn):
+        running.add(turn)
+        counts.append(len(running))
+        await turn.run()
+        running.remove(turn)
 
     await crowd(roster, 12)
     await work(many=many, concurrency=3)
     assert await ended(12) == [("COMPLETED", None)] * 12
-    assert max(each["run"]["view"]["activeTurns"] for each in held) == 3
+    assert max(counts) == 3
+
+
+async def test_it_claims_while_it_finishes_but_holds_at_most_twice_its_concurrency(
+    monkeypatch, work, roster, run, ended
+):
+    finish, may_finish, finishing = Holder.finish, asyncio.Event(), asyncio.Queue()
+
+    async def held_up(holder, hold):
+        finishing.put_nowait(hold)
+        await may_finish.wait()
+        await finish(holder, hold)
+
+    monkeypatch.setattr(Holder, "finish", held_up)
+    await crowd(roster, 12)
+    await work(many=lambda _: asyncio.sleep(0), concurrency=3)
+    for _ in range(6):
+        await asyncio.wait_for(finishing.get(), 20)
+    await asyncio.sleep(0.3)
+    assert finishing.empty()
+    may_finish.set()
+    assert await ended(12) == [("COMPLETED", None)] * 12
 
 
 async def awaits_something_cancelled(_):
