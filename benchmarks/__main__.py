@@ -15,6 +15,7 @@ from . import (
     history,
     lists,
     memory,
+    neighbour,
     pgbouncer,
     reads,
     tenants,
@@ -40,6 +41,7 @@ PARTS = {
     "wake_loop": wake_loop.measure,
     "feed": feed.measure,
     "memory": memory.measure,
+    "neighbour": neighbour.measure,
     "upgrade": upgrade.measure,
 }
 
@@ -70,4 +72,5 @@ def main(
     figures.draw(measured, chart)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -145,12 +145,12 @@ class Stand:
         return subprocess.check_output([*program, *arguments], env=environment, text=True).strip()
 
     @contextmanager
-    def runroster(self, url: str, program: Sequence[Any] = (RUNROSTER,)) -> Iterator[Server]:
+    def runroster(self, url: str, program: Sequence[Any] = (RUNROSTER,), **settings: str) -> Iterator[Server]:
         """`runroster serve` as users get it."""
         token = self.command(url, "token", "create", uuid4().hex, "--role", "admin", program=program)
         port = _free_port()
         command = [*program, "serve", "--port", port]
-        with _serving("Runroster", command, {"RUNROSTER_DATABASE_URL": url}, port, token) as server:
+        with _serving("Runroster", command, {"RUNROSTER_DATABASE_URL": url, **settings}, port, token) as server:
             yield server
 
     @contextmanager
