@@ -150,7 +150,9 @@ class Stand:
         token = self.command(url, "token", "create", uuid4().hex, "--role", "admin", program=program)
         port = _free_port()
         command = [*program, "serve", "--port", port]
-        with _serving("Runroster", command, {"RUNROSTER_DATABASE_URL": url, **settings}, port, token) as server:
+        with _serving(
+            "Runroster", command, {"RUNROSTER_DATABASE_URL": url, **settings}, port, token
+        ) as server:
             yield server
 
     @contextmanager

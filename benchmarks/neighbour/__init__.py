@@ -6,6 +6,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
+from itertools import cycle
 from pathlib import Path
 from statistics import quantiles
 from time import perf_counter
@@ -59,16 +60,16 @@ def _peak_megabytes(server: Server) -> float:
 
 async def _beat(server: Server, quiet: Crowd, maker: multiprocessing.Process, seconds: int) -> list[float]:
     """Each heartbeat's delay. They go out on time, whether or not the earlier ones have been answered."""
-    request, delays = body(scene.HEARTBEAT), []
+    requests, delays = cycle(body(scene.HEARTBEAT, id=name) for name in scene.QUIET), []
     idle: list[Link] = [await quiet.link() for _ in range(10)]
-    await asyncio.gather(*(link.ask(request) for link in idle))
+    await asyncio.gather(*(link.ask(next(requests)) for link in idle))
 
     async def beat() -> None:
         started = perf_counter()
         with suppress(*LOST):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 link = idle.pop() if idle else await quiet.link()
-                outcome = await link.ask(request)
+                outcome = await link.ask(next(requests))
                 quiet.outcomes[outcome] += 1
                 idle.append(link)
         delays.append(perf_counter() - started)

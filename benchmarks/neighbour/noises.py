@@ -26,7 +26,9 @@ def _texts(first: int, run: str = "long") -> bytes:
 
 
 def _feed(conversation: str, selection: str, after: str = ", afterSequence: 0") -> bytes:
-    return body(f'subscription {{ conversationEvents(conversationId: "{conversation}"{after}) {{ {selection} }} }}')
+    return body(
+        f'subscription {{ conversationEvents(conversationId: "{conversation}"{after}) {{ {selection} }} }}'
+    )
 
 
 def _message(run: str, text: str = "Go on") -> bytes:

@@ -1,4 +1,4 @@
-"""What the noisy token works on, and the quiet Conversation beside it."""
+"""What the noisy token works on, and the quiet Conversations beside it."""
 
 from typing import Any
 
@@ -6,13 +6,17 @@ from ..stand import Server
 
 TEAMS = 200
 MADE_TOKENS = 200
-HEARTBEAT = """mutation {
-    heartbeatTurn(input: {sessionId: "quiet", turnId: "turn"}) { turn { leaseExpiresAt stopReason } }
+# Writes to one Conversation wait for each other, so the heartbeats go round many.
+QUIET = [f"quiet-{number}" for number in range(50)]
+HEARTBEAT = """mutation($id: String!) {
+    heartbeatTurn(input: {sessionId: $id, turnId: "turn"}) { turn { leaseExpiresAt stopReason } }
 }"""
 
 
 def mutation(name: str, selection: str = "changed") -> str:
-    return f"mutation($input: {name[0].upper()}{name[1:]}Input!) {{ {name}(input: $input) {{ {selection} }} }}"
+    return (
+        f"mutation($input: {name[0].upper()}{name[1:]}Input!) {{ {name}(input: $input) {{ {selection} }} }}"
+    )
 
 
 def record(server: Server) -> list[str]:
@@ -22,11 +26,12 @@ def record(server: Server) -> list[str]:
         return server.ask({"query": mutation(name, selection), "variables": {"input": input}})[name]
 
     def team(name: str, **options: Any) -> None:
-        do("createConversation", conversationId=name, tenant="quiet" if name == "quiet" else "noisy")
+        do("createConversation", conversationId=name, tenant="quiet" if name in QUIET else "noisy")
         do("createRun", conversationId=name, runId=name, **options)
 
-    team("quiet")
-    do("startTurn", runId="quiet", sessionId="quiet", turnId="turn", leaseSeconds=3600)
+    for name in QUIET:
+        team(name)
+        do("startTurn", runId=name, sessionId=name, turnId="turn", leaseSeconds=3600)
     # One emoji makes Python keep four bytes for each character of a text.
     for name, text in (("long", "x" * 200_000), ("emoji", "x" * 199_999 + "\N{GRINNING FACE}")):
         team(name)
