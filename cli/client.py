@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any, TypeVar
 
 from ..db import json_text
 from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
+from ..executor import Bound
 from ..resolvers import limits, polling
+from ..resolvers.budgets.accounts import Account
 from ..server import failures, logs
 from ..server.api import Answer, Api
 from .environment import ACTOR, with_database
@@ -71,16 +73,22 @@ class Client:
 
     async def subscribe(self, document: str, **variables: Any) -> AsyncGenerator[Data]:
         """The data of each answer. As on a socket, it waits out an outage of the database."""
-        _, bound = self._api.bind(document, variables, None)
-        source: Any = await self._api.events(bound, ACTOR)
-        async with aclosing(source):
-            async for event in source:
-                while True:
-                    answer = await self._api.answer(bound, ACTOR, logs.request_id(), event)
-                    if Code.UNAVAILABLE not in failures.codes(answer.get("errors", ())):
-                        break
-                    await asyncio.sleep(polling.RETRY_SECONDS)
-                yield _data(json_text.decode(json_text.encode(answer).decode()))
+        api = self._api
+        with closing(Account(api.budgets, ACTOR.party)) as account:
+            _, bound = await api.bind(account, document, variables, None)
+            source: Any = await api.events(bound, ACTOR, account)
+            async with aclosing(source):
+                async for events in source:
+                    for event in events:
+                        yield await self._answer_event(bound, account, event)
+
+    async def _answer_event(self, bound: Bound, account: Account, event: Any) -> Data:
+        while True:
+            account.begin_again()
+            (answer,) = await self._api.answer_each(bound, ACTOR, account, logs.request_id(), [event])
+            if Code.UNAVAILABLE not in failures.codes(answer.get("errors", ())):
+                return _data(json_text.decode(json_text.encode(answer).decode()))
+            await asyncio.sleep(polling.RETRY_SECONDS)
 
 
 def run(work: Callable[[Client], Awaitable[T]], kind: type[Database] = Database) -> T:

@@ -17,6 +17,19 @@ class Scope(NamedTuple):
         return conversation_id == self.conversation_id if self.tenant is None else tenant == self.tenant
 
 
+class Party(NamedTuple):
+    """Whose share of a server a token uses. Making more tokens gives their maker no more than its family's share."""
+
+    # The id of the command line's token that it descends from.
+    family: str
+    # Its own id, or its maker's if `createToken` made that one too.
+    member: str
+
+
+# Runroster itself, and callers who have yet to show a token.
+NOBODY = Party("", "")
+
+
 class Actor(NamedTuple):
     name: str
     role: Role
@@ -31,6 +44,7 @@ class Actor(NamedTuple):
     expires_at: Time | None = None
     # The Run of a Turn token's Turn.
     run_id: str | None = None
+    party: Party = NOBODY
 
     def sees(self, conversation_id: str | None, tenant: str | None) -> bool:
         return self.scope is None or self.scope.covers(conversation_id, tenant)

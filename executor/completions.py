@@ -29,6 +29,9 @@ MOST_PARENTS = 1_000
 # Above this, plain fields become jobs too, so that the event loop gets a turn between them.
 _MOST_BYTES_AT_ONCE = 200_000
 _ERROR_BYTES = 100
+# Escapes can make JSON six times as long as its text. Past this many bytes, an answer's texts are measured as JSON.
+_MOST_ESTIMATED_BYTES = 1024 * 1024
+_BYTES_MEASURED_AT_ONCE = 64 * 1024
 
 _LISTS = frozenset({list, tuple})
 # The classes seen so far whose instances are neither null nor a failure.
@@ -43,6 +46,7 @@ class Completion:
         "failed",
         "jobs",
         "limits",
+        "measures_below",
         "objects_left",
         "plan",
     )
@@ -53,6 +57,7 @@ class Completion:
         self.bytes_left = limits.answer_bytes
         self.objects_left = limits.objects
         self.deferred_bytes = 0
+        self.measures_below = limits.answer_bytes - _MOST_ESTIMATED_BYTES
         self.jobs: deque[Job] = deque()
         self.failed: set[Step] = set()
         # The selection of each object under an interface or union, by the object's id.
@@ -79,8 +84,8 @@ class Completion:
             if serialised is None:
                 return self._with_gaps(step, shape, vector)
             self.bytes_left -= serialised[1]
-            if self.bytes_left < 0:
-                raise self.exceeded()
+            if self.bytes_left < self.measures_below or self.bytes_left < 0:
+                self._spend_on_escapes(*serialised)
             return serialised[0]
         if kind is LIST:
             if _LISTS.issuperset(map(type, vector)):
@@ -129,6 +134,13 @@ class Completion:
         self.bytes_left -= size
         if self.bytes_left < 0:
             raise self.exceeded()
+
+    def _spend_on_escapes(self, values: Sequence[Any], counted: int) -> None:
+        """Corrects the count for serialised values, a few at a time, so that it stops as soon as they are too many."""
+        self._spend(0)
+        step = 1 + len(values) * _BYTES_MEASURED_AT_ONCE // (1 + counted)
+        for start in range(0, len(values) if counted else 0, step):
+            self._spend(leaves.size_of_escapes(values[start : start + step]))
 
     def _lists(self, step: Step, shape: Shape, vector: Sequence[Any]) -> list[list[Any]]:
         lengths = [*map(len, vector)]

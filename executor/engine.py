@@ -24,11 +24,23 @@ class Engine:
 
     def prepare(self, query: str, operation_name: str | None = None) -> Operation:
         """Raises RequestError if the document is invalid or over a limit."""
-        key = (query, operation_name)
-        operation = self._cache.get(key)
-        if operation is None:
-            document = documents.read(self._schema, query, self._limits)
-            grew = partial(self._cache.grow, key)
-            operation = Operation(self._schema, document, operation_name, self._limits, grew)
-            self._cache.add(key, operation, _OPERATION_BYTES + document.size + len(operation_name or ""))
+        return self.cached(query, operation_name) or self.remember(
+            query, operation_name, self.read(query, operation_name)
+        )
+
+    def cached(self, query: str, operation_name: str | None) -> Operation | None:
+        return self._cache.get((query, operation_name))
+
+    def read(self, query: str, operation_name: str | None) -> Operation:
+        """The slow part of `prepare`, which may run in another thread."""
+        document = documents.read(self._schema, query, self._limits)
+        grew = partial(self._cache.grow, (query, operation_name))
+        return Operation(self._schema, document, operation_name, self._limits, grew)
+
+    def remember(self, query: str, operation_name: str | None, operation: Operation) -> Operation:
+        """Returns the operation to use, which is another if that was read meanwhile."""
+        if known := self.cached(query, operation_name):
+            return known
+        size = _OPERATION_BYTES + operation.document.size + len(operation_name or "")
+        self._cache.add((query, operation_name), operation, size)
         return operation

@@ -14,28 +14,46 @@ from .completions import MOST_PARENTS, Completion, Objects
 from .errors import LimitExceeded
 from .fields import Parents
 from .limits import Limits
+from .meters import Meter
 from .plans import Plan, Selection, Step
 from .variables import Variables
 
 # What a wave fetches is counted only when it arrives, so its size bounds the overshoot of a limit.
 _MOST_CALLS = 64
-# About a few milliseconds of building the answer.
-_BYTES_BETWEEN_PAUSES = 100_000
+_BYTES_BETWEEN_PAUSES = 8_000
+# Dicts take about so many times the memory of their JSON.
+_MEMORY_PER_BYTE = 5
 _MUTATION = OperationType.MUTATION
 
 _Wave = list[tuple[Step, Objects, Awaitable[Any]]]
 
 
 class Execution(Completion):
-    __slots__ = ("_coerced", "_context", "_narrow", "_ordinary_calls", "_pause_at", "_root", "_variables")
+    __slots__ = (
+        "_coerced",
+        "_context",
+        "_long_text_bytes",
+        "_meter",
+        "_narrow",
+        "_noted",
+        "_ordinary_calls",
+        "_pause_at",
+        "_root",
+        "_variables",
+    )
 
-    def __init__(self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any) -> None:
+    def __init__(
+        self, plan: Plan, variables: Variables, limits: Limits, context: Any, root: Any, meter: Meter
+    ) -> None:
         Completion.__init__(self, plan, limits)
         self._variables = variables
         self._context = context
         self._narrow = getattr(context, "for_field", None)
         self._root = root
-        self._ordinary_calls = 0
+        self._meter = meter
+        self._ordinary_calls = self._long_text_bytes = 0
+        # What `bytes_left` was when the meter was last told, and what it is when the meter is told next.
+        self._noted = self.bytes_left
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
         self._coerced: dict[Arguments, dict[str, Any] | GraphQLError] = {}
 
@@ -55,11 +73,20 @@ class Execution(Completion):
             await self._drain()
         except LimitExceeded as error:
             return ExecutionResult(None, [error.with_traceback(None)])
-        if not self.failed:
-            return ExecutionResult(data)
+        return self._settled(selection, data) if self.failed else ExecutionResult(data)
+
+    async def run_for_each(self, events: Parents) -> list[ExecutionResult]:
+        """Answers a subscription's events as one vector. Raises LimitExceeded if together they are over a limit."""
+        selection = self.plan.root()
+        objects = [selection.template.copy() for _ in events]
+        self.jobs.extend((step, events, objects) for step in selection.steps)
+        await self._drain()
+        return [self._settled(selection, data) if self.failed else ExecutionResult(data) for data in objects]
+
+    def _settled(self, selection: Selection, data: dict[str, Any]) -> ExecutionResult:
         failed = failures.Failures(self.failed, self.concrete, [])
         survives = all(failed.settle(step, data) for step in selection.steps)
-        return ExecutionResult(data if survives else None, failed.errors)
+        return ExecutionResult(data if survives else None, failed.errors or None)
 
     async def _run_in_order(self, selection: Selection, data: dict[str, Any]) -> ExecutionResult:
         errors: list[GraphQLError] = []
@@ -79,7 +106,7 @@ class Execution(Completion):
         return ExecutionResult(data, errors or None)
 
     async def _drain(self) -> None:
-        jobs = self.jobs
+        jobs, meter = self.jobs, self._meter
         wave: _Wave = []
         try:
             while jobs:
@@ -102,6 +129,9 @@ class Execution(Completion):
                         result = await awaitable
                     except Exception as error:
                         result = error
+                    # Many executions' rows may have arrived together.
+                    if meter.held and meter.must_pause():
+                        await meter.pause()
                     self._accept(step, result, objects)
                     if self.bytes_left < self._pause_at:
                         await self._pause()
@@ -111,8 +141,13 @@ class Execution(Completion):
             raise
 
     async def _pause(self) -> None:
-        """Let other requests run."""
-        await asyncio.sleep(0)
+        """Lets other requests run, if it is their turn."""
+        built, self._noted = self._noted - self.bytes_left, self.bytes_left
+        # A long text's JSON takes no more than itself, and its row has been counted.
+        self._meter.note(built + (_MEMORY_PER_BYTE - 1) * max(0, built - self._long_text_bytes))
+        self._long_text_bytes = 0
+        if self._meter.must_pause():
+            await self._meter.pause()
         self._pause_at = self.bytes_left - _BYTES_BETWEEN_PAUSES
 
     def _call(self, step: Step, parents: Parents) -> Any:
@@ -142,7 +177,9 @@ class Execution(Completion):
 
     def _accept(self, step: Step, result: Any, objects: Objects) -> None:
         if step.refills is not None and not isinstance(result, Exception):
+            before = self.bytes_left
             self.fill(step.refills, result, objects)
+            self._long_text_bytes += before - self.bytes_left
             return
         if step.refills is not None:
             for child in step.refills.steps:

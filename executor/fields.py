@@ -31,6 +31,10 @@ class Typed(NamedTuple):
     row: Any
 
 
+class Several(list[Any]):
+    """Events that a subscription's source gives at once, so that their fields can be resolved together."""
+
+
 # The keys of a row that some fields read. None stands for any.
 Reads: TypeAlias = frozenset[str] | None
 

@@ -20,7 +20,7 @@ from graphql import (
     GraphQLString,
     Undefined,
 )
-from msgspec import Raw
+from msgspec import Raw, json
 
 Serialised: TypeAlias = tuple[Sequence[Any], int] | None
 Serialiser: TypeAlias = Callable[[Sequence[Any]], Serialised]
@@ -55,6 +55,12 @@ def serialise_one(leaf: GraphQLLeafType, value: Any) -> Any:
 
 def size(value: Any) -> int:
     return len(value) if type(value) in _TEXT else len(str(value))
+
+
+def size_of_escapes(values: Sequence[Any]) -> int:
+    """By how many bytes the JSON of these values' texts is longer than their count of characters."""
+    texts = [value for value in values if type(value) is str]
+    return len(json.encode("".join(texts))) - 2 - sum(map(len, texts))
 
 
 def _required_strings(vector: Sequence[Any]) -> Serialised:

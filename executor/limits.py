@@ -27,7 +27,7 @@ class Limits:
     """Objects in an answer. Values from ordinary resolvers, as in introspection, have the same limit."""
 
     answer_bytes: int = 16 * 1024 * 1024
-    """Size of an answer as JSON, estimated while it is built: a character counts as one byte."""
+    """Size of an answer as JSON, estimated while it is built."""
 
     cache_bytes: int = 16 * 1024 * 1024
     """Memory kept for documents and their plans."""

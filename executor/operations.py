@@ -10,6 +10,7 @@ from . import errors, fields
 from .documents import Document
 from .executions import Execution
 from .limits import Limits
+from .meters import UNMETERED, Meter
 from .plans import Plan
 from .variables import Definitions, Variables
 
@@ -25,9 +26,17 @@ class Bound:
         self._variables = variables
         self._limits = limits
 
-    def execute(self, context: Any, root: Any = None) -> Coroutine[Any, Any, ExecutionResult]:
+    def execute(
+        self, context: Any, root: Any = None, meter: Meter = UNMETERED
+    ) -> Coroutine[Any, Any, ExecutionResult]:
         """Run a query or a mutation, or answer a subscription's event, given as `root`."""
-        return Execution(self._plan, self._variables, self._limits, context, root).run()
+        return Execution(self._plan, self._variables, self._limits, context, root, meter).run()
+
+    def execute_each(
+        self, context: Any, events: fields.Parents, limits: Limits, meter: Meter = UNMETERED
+    ) -> Coroutine[Any, Any, list[ExecutionResult]]:
+        """Answer several events at the cost of one. Raises LimitExceeded if together they are over `limits`."""
+        return Execution(self._plan, self._variables, limits, context, None, meter).run_for_each(events)
 
     async def source(self, context: Any) -> AsyncIterator[Any]:
         """A subscription's events. The caller closes it, and gets whatever the resolver raises."""
@@ -44,7 +53,7 @@ class Bound:
 
 
 class Operation:
-    __slots__ = ("_definitions", "_document", "_grew", "_limits", "_node", "_plans", "_schema", "kind")
+    __slots__ = ("_definitions", "_grew", "_limits", "_node", "_plans", "_schema", "document", "kind", "size")
 
     def __init__(
         self,
@@ -55,24 +64,30 @@ class Operation:
         grew: Callable[[int], None],
     ) -> None:
         self._schema = schema
-        self._document = document
+        self.document = document
         self._limits = limits
         self._grew = grew
         self._node = _choose(document.operations, name)
         self._definitions = Definitions(schema, self._node.variable_definitions or (), limits.variable_values)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self.kind: Literal["query", "mutation", "subscription"] = self._node.operation.value
+        # About the memory that it keeps once it has run: its plan comes to as much again as its document.
+        self.size = 2 * document.size
 
-    def bind(self, variables: Mapping[str, Any] | None = None) -> Bound:
-        given = self._definitions.coerce(variables or {})
-        switches = self._document.switches
+    def coerce(self, variables: Mapping[str, Any] | None) -> Variables:
+        """The slow part of `bind`, which may run in another thread."""
+        return self._definitions.coerce(variables or {})
+
+    def bind(self, variables: Mapping[str, Any] | Variables | None = None) -> Bound:
+        given = variables if isinstance(variables, Variables) else self._definitions.coerce(variables or {})
+        switches = self.document.switches
         # Another operation of the document may use as a switch what is a list or an object in this one.
         choice = tuple(_as_switch(given.coerced.get(name)) for name in switches) if switches else ()
         return Bound(self._plans.get(choice) or self._plan(choice), given, self._limits)
 
     def _plan(self, choice: tuple[Any, ...]) -> Plan:
-        switches = dict(zip(self._document.switches, choice, strict=True))
-        plan = Plan(self._schema, self._node, self._document.fragments, switches, self._grew)
+        switches = dict(zip(self.document.switches, choice, strict=True))
+        plan = Plan(self._schema, self._node, self.document.fragments, switches, self._grew)
         if self.kind == "mutation":
             self._count_mutations(plan)
         if len(self._plans) >= _MOST_PLANS:

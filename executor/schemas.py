@@ -1,7 +1,8 @@
 """Building a Strawberry schema that runs on the planned executor and on graphql-core's alike."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing
 from inspect import isawaitable
 from typing import Any
 
@@ -24,7 +25,7 @@ from strawberry.schema.config import StrawberryConfig
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 
-from . import executions, fields, limits, plans, variables, vectors
+from . import executions, fields, limits, meters, plans, variables, vectors
 
 _DEFINITION = GraphQLCoreConverter.DEFINITION_BACKREF
 _UNLIMITED = limits.Limits(objects=sys.maxsize, answer_bytes=sys.maxsize)
@@ -37,7 +38,9 @@ class PlannedExecutor(StrawberryGraphQLCoreExecutionContext):
         values = self.variable_values
         plan = plans.Plan(self.schema, self.operation, self.fragment_definitions, values.coerced)
         given = variables.Variables(values.coerced, lambda: values.sources)
-        return executions.Execution(plan, given, _UNLIMITED, self.context_value, self.root_value).run()
+        return executions.Execution(
+            plan, given, _UNLIMITED, self.context_value, self.root_value, meters.UNMETERED
+        ).run()
 
 
 def build_schema(
@@ -97,10 +100,19 @@ def _wire(field: GraphQLField, *, streams: bool) -> None:
         resolver = vectors.plain(definition.python_name)
     elif streams:
         subscribe = field.extensions[fields.SOURCE] = resolver.function
-        field.subscribe = lambda _root, info, /, **arguments: subscribe(info.context, **arguments)
+        field.subscribe = lambda _root, info, /, **arguments: _one_by_one(
+            subscribe(info.context, **arguments)
+        )
         resolver = fields.Resolver(lambda events, _context, /, **_: events)
     field.extensions[fields.RESOLVER] = resolver
     field.resolve = _for_one_parent(resolver)
+
+
+async def _one_by_one(source: Any) -> AsyncIterator[Any]:
+    async with aclosing(await source if isawaitable(source) else source) as events:
+        async for item in events:
+            for event in item if isinstance(item, fields.Several) else [item]:
+                yield event
 
 
 def _check_ordinary(field: GraphQLField, name: str) -> None:

@@ -4,8 +4,10 @@ It listens to no doorbell, because a subscriber has no position from which it co
 """
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import AsyncGenerator, Callable, Iterable
-from itertools import islice
+from itertools import product
+from operator import itemgetter
 from typing import TypedDict
 
 from ..db.actors import Scope
@@ -13,10 +15,12 @@ from ..db.engine.database import Database
 from ..db.ownership import changes, conversations
 from ..db.rows import ConversationRow
 from ..db.times import SECOND, Time
+from ..executor import Several
 from . import global_ids
+from .bells import Bell, Waker
 from .feed import history_changed
 from .loaders import Load
-from .polling import Poller, patiently
+from .polling import Poller, Reader
 
 POLL_SECONDS = 0.3
 PAGE_SIZE = 50
@@ -32,20 +36,40 @@ class Change(TypedDict):
     deleted_id: str | None
 
 
-class _Subscriber:
-    def __init__(self, tenant: str | None) -> None:
-        self.tenant = tenant
-        self.bell = asyncio.Event()
-        # However slow it is, it holds only one id for each Conversation.
-        self.changed_ids: dict[str, None] = {}
+class _Audience:
+    """The subscribers with one scope and tenant. However many and slow they are, it holds an id only once."""
+
+    def __init__(self, waker: Waker) -> None:
+        self.bell = Bell(waker)
         self.lost_track = False
+        # Changes are numbered. Each subscriber has the number of the last that it has taken.
+        self.positions: dict[object, int] = {}
+        self.last_number = 0
+        # The changes that some subscriber has yet to take, in order: a Conversation's id and its latest number.
+        self._changes: list[tuple[str, int]] = []
+
+    def announce(self, conversation_ids: list[str]) -> None:
+        slowest, again = min(self.positions.values()), set(conversation_ids)
+        self._changes = [change for change in self._changes if change[1] > slowest and change[0] not in again]
+        self._changes += [
+            (each, number) for number, each in enumerate(conversation_ids, self.last_number + 1)
+        ]
+        self.last_number += len(conversation_ids)
+        self.bell.ring()
+
+    def take(self, subscriber: object) -> list[str]:
+        start = bisect_right(self._changes, self.positions[subscriber], key=itemgetter(1))
+        page = self._changes[start : start + PAGE_SIZE]
+        self.positions[subscriber] = page[-1][1] if page else self.last_number
+        return [conversation_id for conversation_id, _ in page]
 
 
 class Changes:
     def __init__(self, database: Database, load: Load) -> None:
         self._database = database
         self._load = load
-        self._subscribers: dict[Scope, set[_Subscriber]] = {}
+        self._waker = Waker()
+        self._audiences: dict[tuple[Scope, str | None], _Audience] = {}
         self._polling = asyncio.Lock()
         self._polls_done = 0
         # As of the last poll: its horizon, and the last Event's number of each Conversation that it found.
@@ -57,8 +81,8 @@ class Changes:
         self.close = self._poller.close
 
     async def follow(
-        self, scope: Scope | None, tenant: str | None, on_start: Callable[[], None]
-    ) -> AsyncGenerator[Change]:
+        self, reader: Reader, scope: Scope | None, tenant: str | None, on_start: Callable[[], None]
+    ) -> AsyncGenerator[Several]:
         self._poller.start()
         # A poll that begins after this moment takes all earlier changes out of the new subscriber's way.
         # Those who subscribe together share one.
@@ -66,51 +90,38 @@ class Changes:
         async with self._polling:
             if self._polls_done < needed:
                 await self._poll()
-            subscriber, key = _Subscriber(tenant), scope or Scope(tenant, None)
-            others = self._subscribers.setdefault(key, set())
-            others.add(subscriber)
+            subscriber, key = object(), (scope or _EVERYTHING, tenant)
+            audience = self._audiences.setdefault(key, _Audience(self._waker))
+            audience.positions[subscriber] = audience.last_number
         try:
             on_start()
-            while not subscriber.lost_track:
-                subscriber.bell.clear()
-                for change in await self._next_page(subscriber):
-                    yield change
-                if not subscriber.changed_ids:
-                    await subscriber.bell.wait()
+            while not audience.lost_track:
+                if audience.positions[subscriber] == audience.last_number:
+                    await reader.rest(audience.bell, audience.bell.rings)
+                else:
+                    yield await _page(reader, audience.take(subscriber))
             raise history_changed()
         finally:
-            others.remove(subscriber)
-            if not others:
-                del self._subscribers[key]
-
-    async def _next_page(self, subscriber: _Subscriber) -> list[Change]:
-        ids = list(islice(subscriber.changed_ids, PAGE_SIZE))
-        for conversation_id in ids:
-            del subscriber.changed_ids[conversation_id]
-        rows = await patiently(lambda: self._load(conversations.BY_ID, ids)) if ids else []
-        return [
-            {
-                "conversation": row,
-                "deleted_id": None if row else global_ids.encode("Conversation", conversation_id),
-            }
-            for conversation_id, row in zip(ids, rows, strict=True)
-        ]
+            del audience.positions[subscriber]
+            if not audience.positions and not audience.lost_track:
+                del self._audiences[key]
 
     async def _poll_if_needed(self) -> None:
         async with self._polling:
-            if self._subscribers:
+            if self._audiences:
                 await self._poll()
 
     async def _poll(self) -> None:
         # The horizon is read first: a write that it does not cover has committed, and the next statement sees it.
         ((horizon, busiest_id),) = await self._database.fetch(changes.horizon())
-        previous = self._horizon if self._subscribers else None
+        previous = self._horizon if self._audiences else None
         if previous is not None and (
             horizon - previous > changes.TOMBSTONE_SECONDS * SECOND or await self._went_back()
         ):
-            for subscriber in (each for others in self._subscribers.values() for each in others):
-                subscriber.lost_track = True
-                subscriber.bell.set()
+            while self._audiences:
+                _, audience = self._audiences.popitem()
+                audience.lost_track = True
+                audience.bell.ring()
             previous = None
         found = await self._database.fetch(
             changes.since((horizon if previous is None else previous) - LOOK_BACK)
@@ -120,18 +131,19 @@ class Changes:
             await self._choose_witnesses(
                 filter(None, [busiest_id, *(row[0] for row in changed[-MOST_WITNESSES:])])
             )
-        for conversation_id, tenant, _ in changed:
-            self._announce(conversation_id, tenant)
+        self._announce(changed)
         self._horizon = max(horizon, previous or horizon)
         self._seen = {row[0]: row[2] for row in found}
         self._polls_done += 1
 
-    def _announce(self, conversation_id: str, tenant: str | None) -> None:
-        for scope in {_EVERYTHING, Scope(tenant, None), Scope(None, conversation_id)}:
-            for subscriber in self._subscribers.get(scope, ()):
-                if subscriber.tenant in (None, tenant):
-                    subscriber.changed_ids[conversation_id] = None
-                    subscriber.bell.set()
+    def _announce(self, changed: list[tuple[str, str | None, int | None]]) -> None:
+        news: dict[_Audience, list[str]] = {}
+        for conversation_id, tenant, _ in changed:
+            scopes = {_EVERYTHING, Scope(tenant, None), Scope(None, conversation_id)}
+            for audience in filter(None, map(self._audiences.get, product(scopes, {None, tenant}))):
+                news.setdefault(audience, []).append(conversation_id)
+        for audience, conversation_ids in news.items():
+            audience.announce(conversation_ids)
 
     async def _choose_witnesses(self, conversation_ids: Iterable[str]) -> None:
         rows = filter(None, await self._load(changes.LATEST, list(conversation_ids)))
@@ -142,3 +154,13 @@ class Changes:
         fates = await self._load(changes.fate, list(self._witnesses))
         pairs = zip(fates, self._witnesses.values(), strict=True)
         return any(fate["created_at"] != time and not fate["was_deleted"] for fate, time in pairs)
+
+
+async def _page(reader: Reader, conversation_ids: list[str]) -> Several:
+    rows = await reader.read(conversations.BY_ID, conversation_ids)
+    return Several(
+        Change(
+            conversation=row, deleted_id=None if row else global_ids.encode("Conversation", conversation_id)
+        )
+        for conversation_id, row in zip(conversation_ids, rows, strict=True)
+    )

@@ -20,7 +20,7 @@ class Exchange:
         return actor
 
     def note_waiting(self, is_waiting: bool) -> None:
-        """An operation that only waits must not count against the limit on those that work."""
+        """An operation that only waits must not count against the limit on those that work. It may be refused."""
         self.waited_seconds += -perf_counter() if is_waiting else perf_counter()
 
     def note_subscribed(self) -> None:

@@ -17,4 +17,6 @@ DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
+# Keys and values in a request's JSON. Each may take a hundred bytes of memory for the two that it was sent as.
+MAX_JSON_VALUES = 300_000
 REQUEST_SECONDS = 30

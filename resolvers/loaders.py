@@ -10,6 +10,7 @@ from typing import Any
 
 from aiodataloader import DataLoader, Loader, dispatch_queue
 
+from ..db.actors import NOBODY, Party
 from ..db.engine.database import Database
 from ..db.engine.lookups import Lookup, Wanted
 from ..db.errors import Refusal
@@ -20,7 +21,7 @@ from ..executor import union
 MOST_GROWTH = 3
 
 Keys = Sequence[Any]
-Request = tuple[Keys, Wanted]
+Request = tuple[Keys, Wanted, Party]
 # `Loaders.load`, for whole rows.
 Load = Callable[[Lookup[..., Any], Keys], asyncio.Future[list[Any]]]
 
@@ -60,11 +61,11 @@ class VectorLoader(DataLoader[Request, Any]):
 
     async def _load(self, loads: list[Request]) -> list[Any]:
         """For each load its values, or the exception that fails it."""
-        vectors, wanted = zip(*loads, strict=True)
+        vectors, wanted, parties = zip(*loads, strict=True)
         keys = dict.fromkeys(chain.from_iterable(vectors))
         keys.pop(None, None)
         try:
-            found = await self._lookup.fetch(self._database, list(keys), union(wanted)) if keys else {}
+            found = await self._fetch(_in_common(set(parties)), list(keys), union(wanted)) if keys else {}
         except Exception as error:
             if len(vectors) == 1 or isinstance(error, Refusal):
                 return [error] * len(vectors)
@@ -72,15 +73,34 @@ class VectorLoader(DataLoader[Request, Any]):
             return [(await self._load([load]))[0] for load in loads]
         return [list(map(found.get, vector, repeat(self._lookup.missing))) for vector in vectors]
 
+    async def _fetch(self, party: Party, keys: list[Any], columns: Wanted) -> dict[Any, Any]:
+        database = self._database
+        if not database.read_slots.try_to_take(party):
+            await database.wait_for(database.read_slots, party)
+        try:
+            return await self._lookup.fetch(database, keys, columns)
+        finally:
+            database.read_slots.release(party)
+
+
+def _in_common(parties: set[Party]) -> Party:
+    """Whose share a batch counts towards. One party's loads must not wait in the line of another."""
+    if len(parties) == 1:
+        return parties.pop()
+    families = {party.family for party in parties}
+    return Party(families.pop(), "") if len(families) == 1 else NOBODY
+
 
 class Loaders:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loaders: dict[Lookup[..., Any], VectorLoader] = {}
 
-    def load(self, lookup: Lookup[..., Any], keys: Keys, columns: Wanted = None) -> asyncio.Future[list[Any]]:
+    def load(
+        self, lookup: Lookup[..., Any], keys: Keys, columns: Wanted = None, party: Party = NOBODY
+    ) -> asyncio.Future[list[Any]]:
         """A value for each key. A key of None finds nothing."""
         loader = self._loaders.get(lookup)
         if loader is None:
             loader = self._loaders[lookup] = VectorLoader(self._database, lookup)
-        return loader.load((keys, columns))
+        return loader.load((keys, columns, party))

@@ -74,9 +74,9 @@ async def _admit(context: Context, permit: Permit, given: dict[str, Any]) -> tup
     """The input as it will be stored, and its size."""
     refusal = permit.refusal(context.actor, given)
     if refusal is None:
-        return inputs.check(given)
+        return await context.account.call(inputs.check, given)
     if context.scope is not None and permit.kind is not Kind.REPAIR:
-        await _require_target(context, inputs.check(given)[0])
+        await _require_target(context, (await context.account.call(inputs.check, given))[0])
     raise refusal
 
 

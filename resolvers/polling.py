@@ -1,14 +1,16 @@
-"""A task that polls the database for as long as somebody in this process needs it."""
+"""A task that polls the database for as long as somebody in this process needs it, and a subscriber's own reads."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, NamedTuple
 
+from ..db.engine.lookups import Lookup
 from ..db.errors import Refusal
-
-T = TypeVar("T")
+from .bells import Bell
+from .budgets.accounts import Account
+from .loaders import Keys
 
 RETRY_SECONDS = 0.5
 
@@ -41,9 +43,22 @@ class Poller:
                 logging.getLogger(__name__).exception("A poll failed, and will be retried")
 
 
-async def patiently(read: Callable[[], Awaitable[T]]) -> T:
-    """A subscription outlasts an outage of the database."""
-    while True:
-        with suppress(Refusal):
-            return await read()
-        await asyncio.sleep(RETRY_SECONDS)
+class Reader(NamedTuple):
+    """A subscriber's reads. Its account has memory for one at a time, and none while it rests."""
+
+    account: Account
+    load: Callable[[Lookup[..., Any], Keys], Awaitable[list[Any]]]
+
+    async def read(self, lookup: Lookup[..., Any], keys: Keys) -> list[Any]:
+        """A subscription outlasts an outage of the database."""
+        while True:
+            self.account.begin_again()
+            await self.account.take_turn()
+            with suppress(Refusal):
+                return await self.load(lookup, keys)
+            self.account.begin_again()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def rest(self, bell: Bell, rings: int) -> None:
+        self.account.begin_again()
+        await bell.wait(rings)

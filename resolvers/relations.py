@@ -10,7 +10,7 @@ from typing import Any
 
 from ..db import records
 from ..db.engine import lookups
-from ..db.engine.lookups import Lookup
+from ..db.engine.lookups import ListLookup, Lookup
 from ..db.errors import Code, Refusal
 from ..db.tables import TableColumn
 from ..executor import Deferred, Parents, Resolver, plain
@@ -36,6 +36,22 @@ def optional(lookup: Lookup[..., Any], *key_names: str) -> Resolver:
     return Resolver(
         lambda rows, context: context.load(lookup, list(map(key, rows))), reads=frozenset(key_names)
     )
+
+
+def usually_short(start: ListLookup[..., Any], whole: ListLookup[..., Any], key_name: str) -> Resolver:
+    """A list that is read again, whole, only where it goes on to the end of what `start` finds."""
+    key = itemgetter(key_name)
+
+    async def resolve(rows: Parents, context: Context) -> list[Any]:
+        keys = list(map(key, rows))
+        found = await context.load(start, keys)
+        if max(map(len, found)) < start.rows_per_key:
+            return found
+        long = [each for each, items in zip(keys, found, strict=True) if len(items) == start.rows_per_key]
+        again = dict(zip(long, await context.load(whole, long), strict=True))
+        return list(map(again.get, keys, found))
+
+    return Resolver(resolve, reads=frozenset({key_name}))
 
 
 def required(lookup: Lookup[..., Any], *key_names: str, column: str | None = None) -> Resolver:
@@ -70,9 +86,10 @@ def stored(column: TableColumn) -> Resolver:
     sizes = [records.size_name(each) for each in deferred]
 
     async def fetch(rows: Parents, context: Context) -> list[Any]:
-        keys = [key(row) if any(map(row.get, sizes)) else None for row in rows]
+        lengths = [sum(filter(None, map(row.get, sizes))) for row in rows]
+        keys = [key(row) if length else None for row, length in zip(rows, lengths, strict=True)]
         gone = dict.fromkeys(map(records.name, deferred), _deleted())
-        found = await context.load(lookups.undeferred(table), keys)
+        found = await context.load_long(lookups.undeferred(table), keys, lengths)
         return [
             row if key is None else {**row, **(whole or gone)}
             for row, key, whole in zip(rows, keys, found, strict=True)

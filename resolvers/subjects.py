@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from operator import itemgetter
 from typing import Any, assert_never
 
@@ -111,19 +112,17 @@ class _Change:
 async def _details(events: Parents, context: Context) -> list[str | None]:
     """None for long details that were deleted before they could be read."""
     keys = [event["details_bytes"] and (event["conversation_id"], event["sequence"]) for event in events]
-    whole: list[Any] = (
-        await context.services.load(lookups.undeferred(tables.events), keys) if any(keys) else keys
-    )
+    lengths = [event["details_bytes"] or 0 for event in events]
+    load = context.for_field(frozenset({"details"}), False).load_long
+    whole: list[Any] = await load(lookups.undeferred(tables.events), keys, lengths) if any(keys) else keys
     return [(row or event)["details"] for event, row in zip(events, whole, strict=True)]
 
 
 async def _subjects(events: Parents, context: Context) -> list[list[Typed]]:
+    load = partial(context.services.load, party=context.account.party)
+
     async def of(event: Any, details: str | None) -> list[_Subject]:
-        return (
-            await _Change(event, json_text.decode(details), context.services.load).subjects()
-            if details
-            else []
-        )
+        return await _Change(event, json_text.decode(details), load).subjects() if details else []
 
     wanted = await asyncio.gather(*map(of, events, await _details(events, context)))
     keys: dict[str, list[Any]] = defaultdict(list)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain, product
 from typing import Any
 
-from ..db.actors import Actor
+from ..db.actors import Actor, Party
 from ..db.control import claims, due
 from ..db.control.claims import Claim, Claims, Wake
 from ..db.control.due import Interest
@@ -61,7 +61,8 @@ class WaitingClaims:
         self._waiters: dict[_Waiter, None] = {}
         self._by_key: dict[_Key, dict[_Waiter, None]] = {}
         self._parked: Counter[Interest] = Counter()
-        self._parked_by_token: Counter[str | None] = Counter()
+        self._parked_by_party: Counter[Party] = Counter()
+        self._parked_by_family: Counter[str] = Counter()
         # The interests that have found wakes since the last poll, and so probably will again.
         self._fruitful: set[Interest] = set()
         self._draining = False
@@ -72,7 +73,7 @@ class WaitingClaims:
 
     @property
     def count(self) -> int:
-        return self._parked_by_token.total()
+        return self._parked_by_family.total()
 
     def drain(self) -> None:
         """Answer the waiting claims now, and let no more wait."""
@@ -152,8 +153,9 @@ class WaitingClaims:
         """Returns whether it was called to try again."""
         if self._draining or asyncio.get_running_loop().time() >= deadline:
             return False
-        # No token may take more than half of the places.
-        if self.count >= self.most_waiting or 2 * self._parked_by_token[actor.token_id] >= self.most_waiting:
+        # No token may take more than half of the places. Its family may take all, so others have a quarter more.
+        own, of_family = self._parked_by_party[actor.party], self._parked_by_family[actor.party.family]
+        if max(2 * own, of_family, self.count - self.most_waiting // 4) >= self.most_waiting:
             raise Refusal(
                 Code.UNAVAILABLE, "Too many claims are waiting. Retry shortly, or wait in fewer at once."
             )
@@ -170,11 +172,12 @@ class WaitingClaims:
         return not self._draining
 
     def _count_parked(self, waiter: _Waiter, actor: Actor, exchange: Exchange, step: int) -> None:
+        exchange.note_waiting(step > 0)
         waiter.is_parked = step > 0
-        exchange.note_waiting(waiter.is_parked)
         counters: list[tuple[Counter[Any], object]] = [
             (self._parked, waiter.interest),
-            (self._parked_by_token, actor.token_id),
+            (self._parked_by_party, actor.party),
+            (self._parked_by_family, actor.party.family),
         ]
         for counter, key in counters:
             counter[key] += step

@@ -76,9 +76,10 @@ class Subscription:
         if latest is None:
             raise not_found("Conversation", conversation_id, "conversationId")
         (context.exchange or Exchange()).note_subscribed()
-        async with aclosing(context.services.feed.follow(conversation_id, latest, after_sequence)) as feed:
-            async for event in feed:
-                yield event
+        feed = context.services.feed.follow(context.reader(), conversation_id, latest, after_sequence)
+        async with aclosing(feed):
+            async for page in feed:
+                yield page
 
     @root_field(
         description="Each Conversation's present state within 1 s of its creation, of any Event in it, or of its "
@@ -93,6 +94,7 @@ class Subscription:
             inputs.optional_identifier(tenant, "tenant"),
             (context.exchange or Exchange()).note_subscribed,
         )
-        async with aclosing(context.services.changes.follow(context.scope, tenant, started)) as feed:
-            async for change in feed:
-                yield change
+        feed = context.services.changes.follow(context.reader(), context.scope, tenant, started)
+        async with aclosing(feed):
+            async for page in feed:
+                yield page

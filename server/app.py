@@ -21,6 +21,7 @@ from ..db.engine.database import Database
 from ..db.errors import Code, Refusal
 from . import failures, metrics, watchdog
 from .access import Access
+from .admission import Admission
 from .api import Api
 from .graphiql import pages
 from .graphiql.sessions import Sessions
@@ -32,6 +33,7 @@ READY_SECONDS = 2
 
 
 class App(Starlette):
+    admission: Admission
     endpoint: Endpoint
     sockets: Sockets
 
@@ -59,8 +61,9 @@ class App(Starlette):
             api.claims.most_waiting = settings.max_waiting_claims
             self.state.database, self.claims, self.leases = database, api.claims, recovery.Leases(database)
             self._backlog = metrics.Backlog(partial(backlog.measure, database))
-            self.endpoint = Endpoint(api, access, settings)
-            self.sockets = Sockets(api, access, settings)
+            self.admission = Admission(api.budgets, settings)
+            self.endpoint = Endpoint(api, access, self.admission, settings)
+            self.sockets = Sockets(api, access, self.admission, settings)
             async with watchdog.running(
                 leases=self.leases.step,
                 idleness=partial(chores.check_idleness, database),
@@ -117,6 +120,7 @@ class App(Starlette):
         metrics.pool_in_use.set(in_use)
         metrics.pool_waiting.set(waiting)
         metrics.requests.set(self.endpoint.in_flight)
+        metrics.bytes_in_flight.set(self.admission.budgets.memory.held)
         metrics.waiting_claims.set(self.claims.count)
         metrics.sockets.set(len(self.sockets.open))
         metrics.socket_operations.set(sum(len(socket.operations) for socket in self.sockets.open))

@@ -27,9 +27,10 @@ class HttpRefusal(Refusal):
         self.status, self.allow = status, allow
 
 
-def body(error: Exception, request_id: str) -> bytes:
-    """The HTTP body of a request that failed as a whole."""
-    return json.encode({"errors": of_request(error, request_id)})
+def body(error: Exception, request_id: str, has_run: bool = False) -> bytes:
+    """The answer to a request that failed as a whole. GraphQL gives it a null `data` only if it has run."""
+    errors = {"errors": of_request(error, request_id)}
+    return json.encode({"data": None} | errors if has_run else errors)
 
 
 def response(

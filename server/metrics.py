@@ -35,7 +35,8 @@ socket_seconds = {operation: _seconds.labels("websocket", operation) for operati
 errors = {code.value: _errors.labels(code.value) for code in Code}
 watchdog_failures = Counter("runroster_watchdog_failures", "Watchdog rounds that failed.", registry=_registry)
 
-requests = _gauge("requests_in_flight", "HTTP requests being read or executed.")
+requests = _gauge("requests_in_flight", "Queries and mutations being read, executed or sent.")
+bytes_in_flight = _gauge("bytes_in_flight", "What operations hold of the budget of memory.")
 sockets = _gauge("sockets", "Open WebSockets.")
 socket_operations = _gauge("socket_operations", "Subscriptions and other operations running on WebSockets.")
 waiting_claims = _gauge("waiting_claims", "Claims that are waiting for a wake.")

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 
 from .. import times
-from ..actors import SYSTEM, Actor, Scope
+from ..actors import SYSTEM, Actor, Party, Scope
 from ..engine.database import Database
 from ..engine.lookups import lookup
 from ..engine.statements import Query, sql, statement
@@ -79,6 +79,7 @@ class Holder(Issued):
     session_id: str | None
     turn_id: str | None
     maker_id: str | None
+    makers_maker_id: str | None
 
 
 def digest(secret: str) -> bytes:
@@ -172,7 +173,10 @@ _IS_VALID = and_(
 @lookup(Holder)
 def holder(secret_hash: bytes) -> SelectQuery:
     """The token with this hash, while it is valid."""
-    return select(*(_token[name] for name in Holder.__annotations__)).where(
+    maker = tokens.alias("maker")
+    makers_maker = select(maker.c.maker_id).where(maker.c.token_id == _token.maker_id).correlate_except(maker)
+    columns = dict(_token.items(), makers_maker_id=makers_maker.scalar_subquery().label("makers_maker_id"))
+    return select(*(columns[name] for name in Holder.__annotations__)).where(
         _token.secret_hash == secret_hash, _IS_VALID
     )
 
@@ -188,6 +192,7 @@ def dead_among(secret_hashes: list[bytes]) -> Query:
 def actor_of(row: Holder) -> Actor:
     scope = Scope(row["tenant"], row["conversation_id"])
     session_id, turn_id = row["session_id"], row["turn_id"]
+    family, *made = filter(None, (row["makers_maker_id"], row["maker_id"], row["token_id"]))
     return Actor(
         row["name"],
         Role(row["role"]),
@@ -197,6 +202,7 @@ def actor_of(row: Holder) -> Actor:
         row["maker_id"],
         row["expires_at"],
         row["run_id"],
+        Party(family, made[0] if made else family),
     )
 
 

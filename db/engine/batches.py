@@ -7,16 +7,17 @@ them if a statement fails, run again in transactions of their own.
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby, islice, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import asyncpg
 
+from ..actors import Party
 from . import pending
 from .pending import Stage
+from .shares import FairQueue
 from .statements import Statement
 
 # One gathers the next writes while the other waits for its commit.
@@ -113,16 +114,16 @@ class _Job:
 class Batches:
     def __init__(self, transaction: Callable[..., Awaitable[None]]) -> None:
         self._transaction = transaction
-        self._queue: deque[_Job] = deque()
+        self._queue: FairQueue[_Job] = FairQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         # Transactions that are running, and whether one of them has yet to take its writes from the queue.
         self._running = 0
         self._gathering = False
 
-    def submit(self, work: Work) -> Awaitable[Any]:
+    def submit(self, party: Party, work: Work) -> Awaitable[Any]:
         """The work's result, once it is committed."""
         job = _Job(work)
-        self._queue.append(job)
+        self._queue.push(party, job)
         self._start()
         return job.answer
 
@@ -130,7 +131,7 @@ class Batches:
         await asyncio.gather(*self._tasks)
 
     def _start(self) -> None:
-        if self._queue and not self._gathering and self._running < MOST_AT_ONCE:
+        if self._queue.families and not self._gathering and self._running < MOST_AT_ONCE:
             self._running += 1
             self._gathering = True
             task = asyncio.create_task(self._run())
@@ -138,7 +139,7 @@ class Batches:
             task.add_done_callback(self._tasks.discard)
 
     def _take(self) -> list[_Job]:
-        jobs = [self._queue.popleft() for _ in range(min(len(self._queue), MOST_WRITES))]
+        jobs = [job for _, job in islice(iter(self._queue.pop, None), MOST_WRITES)]
         self._gathering = False
         self._start()
         return jobs

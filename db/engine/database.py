@@ -10,9 +10,11 @@ from typing import Any, Self, TypeVar
 import asyncpg
 
 from .. import times
+from ..actors import Party
 from ..errors import Refusal
 from . import batches, connections, lines, outages, poolers, pools
 from .doorbell import Doorbell, Listener
+from .shares import Slots
 from .statements import Call
 
 T = TypeVar("T")
@@ -55,7 +57,10 @@ class Database:
         self._write_slots = asyncio.Semaphore(for_writes)
         # Shared transactions carry the heartbeats, and so have slots that other writes cannot take.
         for_single_writes = max(1, for_writes - batches.MOST_AT_ONCE)
-        self._single_slots = asyncio.Semaphore(for_single_writes)
+        self._single_slots = Slots(for_single_writes, for_single_writes, for_single_writes)
+        # Nor can the reads that clients ask for take every connection.
+        for_reads = max(1, pool_size - batches.MOST_AT_ONCE)
+        self.read_slots = Slots(for_reads - for_reads // 4, for_reads - for_reads // 8, for_reads)
         # Only so many of those may wait for a Conversation that another process has locked.
         self.lock_waiters = asyncio.Semaphore(for_single_writes // 2)
         self.lines = lines.Lines()
@@ -133,13 +138,17 @@ class Database:
         """Pass it the rings of every replica. A pooler in transaction mode delivers only this process's."""
         self.doorbell.add_listener(listener, None if self.behind_pooler else self.url)
 
-    async def write(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    async def write(self, party: Party, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         """The transaction of a single write."""
-        await self._take(self._single_slots)
+        if not self._single_slots.try_to_take(party):
+            await self.wait_for(self._single_slots, party)
         try:
             return await self.transaction(work)
         finally:
-            self._single_slots.release()
+            self._single_slots.release(party)
+
+    def wait_for(self, slots: Slots, party: Party) -> Awaitable[None]:
+        return self._pool.wait_for(partial(slots.acquire, party))
 
     async def transaction(
         self, work: Callable[[asyncpg.Connection], Awaitable[T]], lock_timeout: str = ""

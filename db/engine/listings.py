@@ -1,7 +1,7 @@
 """The one way to page: by keyset, for many parents in one statement."""
 
 import operator
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -75,6 +75,14 @@ class PageForm(NamedTuple):
     inclusive: bool = False
 
 
+class _PageLookup(ListLookup[..., Row]):
+    def most_rows(self, keys: Sequence[Any]) -> int:
+        return sum(map(_size, filter(None, keys)))
+
+
+_size = operator.itemgetter(1)
+
+
 @cache
 def page(listing: Listing, form: PageForm) -> ListLookup[..., Row]:
     """Rows from the listing's start, or with `form.backward` from its end and in reverse."""
@@ -83,7 +91,7 @@ def page(listing: Listing, form: PageForm) -> ListLookup[..., Row]:
         types |= {f"{side}_{column.name}": column.type for column in listing.order}
     filter_types = {each.name: each.type for each in listing.filters}
     types |= {name: filter_types.get(name, Texts) for name in form.filters}
-    lookup = ListLookup(
+    lookup = _PageLookup(
         lambda *key: _page_query(listing, form, dict(zip(types, key, strict=True))), Row, types
     )
     # Cursors are made of these.

@@ -42,6 +42,9 @@ class Lookup(Vectorised[P, R]):
         # The limit also keeps the planner from turning the join around, whatever the statistics say.
         return query.limit(1)
 
+    def most_rows(self, keys: Sequence[Any]) -> int:
+        return len(keys)
+
     async def fetch(self, database: Database, keys: list[Any], columns: Wanted = None) -> dict[Any, Any]:
         """What was found, by key. The rows may have no more than `columns`."""
         arrays = [keys] if len(self.types) == 1 else self.encode(keys)
@@ -56,6 +59,11 @@ class ListLookup(Lookup[P, R]):
 
     missing = ()
     keys_per_batch = 60
+    # The most that one key can find. GraphQL fields can load only a list that says.
+    rows_per_key: int
+
+    def most_rows(self, keys: Sequence[Any]) -> int:
+        return len(keys) * self.rows_per_key
 
     def _limited(self, query: SelectQuery) -> SelectQuery:
         return query

@@ -1,4 +1,4 @@
-"""asyncpg's pool, with a bounded queue in front of it."""
+"""asyncpg's pool, with a limit on the wait for it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,7 +12,6 @@ from ..errors import unavailable
 
 T = TypeVar("T")
 
-MAX_WAITING = 1000
 WAIT_SECONDS = 3
 CLEANUP_SECONDS = 2
 
@@ -86,8 +85,6 @@ class Pool:
         return result
 
     async def wait_for(self, acquire: Callable[[], Awaitable[T]]) -> T:
-        if self._waiting >= MAX_WAITING:
-            raise unavailable("Too many requests are waiting for the database.")
         self._waiting += 1
         limit = asyncio.timeout(WAIT_SECONDS)
         outside = _wait_limit.set(limit)

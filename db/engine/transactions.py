@@ -74,16 +74,20 @@ class _Attempts:
         self.place = Place(database.lines)
 
     async def until_committed(self, shared: bool, hurried: float | None) -> tuple[Any, Write]:
-        database, clock = self._database, asyncio.get_running_loop().time
+        database, party, clock = self._database, self._actor.party, asyncio.get_running_loop().time
         deadline, pause, races, held_elsewhere = None, 0.002, 0, None
         while True:
             try:
                 if held_elsewhere and deadline and not database.lock_waiters.locked():
                     async with database.lock_waiters:
                         return await database.write(
-                            partial(self._after_lock, held_elsewhere, deadline - clock())
+                            party, partial(self._after_lock, held_elsewhere, deadline - clock())
                         )
-                return await (database.batches.submit(self._work) if shared else database.write(self._alone))
+                return await (
+                    database.batches.submit(party, self._work)
+                    if shared
+                    else database.write(party, self._alone)
+                )
             except CannotShare:
                 shared = False
             except Busy as busy:

@@ -63,6 +63,15 @@ def of_run(run_id: str) -> SelectQuery:
     return indexes.MEMBERS_IN_ORDER.read(_MEMBERS, run_id)
 
 
+@list_lookup(Row)
+def first_of_run(run_id: str) -> SelectQuery:
+    """Most rosters end within these, and room for so few is much easier to find than for `MAX_MEMBERS`."""
+    return of_run.build(run_id).limit(first_of_run.rows_per_key)
+
+
+of_run.rows_per_key, first_of_run.rows_per_key = MAX_MEMBERS, 16
+
+
 @lookup(SessionRow)
 def successor(run_id: str | None, session_id: str) -> SelectQuery:
     """The Session that replaced this one: the member's next, which may have been replaced in turn."""

@@ -5,8 +5,10 @@ import logging
 import multiprocessing
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -15,7 +17,8 @@ import uvloop
 from ...resolvers import limits
 from .. import logs
 from ..app import App
-from ..http.protocol import BoundedProtocol
+from ..connections import Connections
+from ..http import protocol
 from ..settings import Settings
 from ..websocket.protocol import GuardedSocketProtocol
 
@@ -42,6 +45,8 @@ class Server(uvicorn.Server):
         # The garbage collector has little to find: what exists now stays, and requests leave few cycles behind.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
+        # While a thread validates a document, the event loop waits this long for Python after each system call.
+        sys.setswitchinterval(0.0001)
         if not self.should_exit:
             self._on_ready()
 
@@ -66,9 +71,11 @@ class Server(uvicorn.Server):
 
 
 def configuration(app: App) -> uvicorn.Config:
+    settings = app.settings
+    connections = Connections(settings.max_requests + settings.max_sockets + settings.max_waiting_claims)
     return uvicorn.Config(
         app,
-        http=BoundedProtocol,
+        http=partial(protocol.connect, connections),  # pyright: ignore[reportArgumentType]
         lifespan="off",
         ws=GuardedSocketProtocol,
         ws_max_size=limits.MAX_REQUEST_BYTES,

@@ -7,23 +7,23 @@ from time import perf_counter
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from ...db.actors import Actor
+from ...db.actors import NOBODY, Actor
 from ...db.errors import Code, Refusal
 from ...executor import Bound, RequestError
 from ...resolvers import limits
+from ...resolvers.budgets import accounts
 from ...resolvers.exchanges import Exchange
 from .. import failures, logs, metrics, parameters
 from ..access import Access
+from ..admission import Admission, Ticket, busy
 from ..api import Api
+from ..connections import Connection
 from ..failures import HttpRefusal
 from ..graphiql import pages
 from ..settings import Settings
 from . import media
 from .interruptions import Interrupter
-
-# All bodies in flight that are not small share one budget, so that many large requests cannot exhaust memory.
-SMALL_BODY_BYTES = 32 * 1024
-LARGE_BODIES_BYTES = 8 * limits.MAX_REQUEST_BYTES
+from .protocol import HEADER_BYTES
 
 _STATUSES = {Code.UNAUTHENTICATED: 401, Code.UNAVAILABLE: 503}
 _HEADER_BY_STATUS = {
@@ -34,28 +34,34 @@ _HEADER_BY_STATUS = {
 
 
 class _HttpExchange(Exchange):
-    def __init__(self, endpoint: "Endpoint", authorization: bytes, interrupter: Interrupter) -> None:
+    def __init__(
+        self, access: Access, authorization: bytes, ticket: Ticket, interrupter: Interrupter
+    ) -> None:
         super().__init__()
-        self._endpoint, self._authorization, self._interrupter = endpoint, authorization, interrupter
+        self._access, self._authorization = access, authorization
+        self._ticket, self._interrupter = ticket, interrupter
 
     async def identify_again(self, actor: Actor) -> Actor:
-        return await self._endpoint.access.identify(self._authorization)
+        return await self._access.identify(self._authorization)
 
     def note_waiting(self, is_waiting: bool) -> None:
-        self._endpoint.in_flight += -1 if is_waiting else 1
+        self._ticket.note_waiting(is_waiting)
         self._interrupter.listen_now()
         super().note_waiting(is_waiting)
 
 
 class Endpoint:
-    def __init__(self, api: Api, access: Access, settings: Settings) -> None:
+    def __init__(self, api: Api, access: Access, admission: Admission, settings: Settings) -> None:
         self._api = api
-        self.access = access
+        self._access = access
+        self._admission = admission
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._logs_every_request = logs.logger.isEnabledFor(logging.DEBUG)
-        self._large_bodies: dict[Receive, int] = {}
-        self.in_flight = 0
+
+    @property
+    def in_flight(self) -> int:
+        return self._admission.requests.used
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -66,34 +72,46 @@ class Endpoint:
         started, request_id = perf_counter(), logs.begin_request(headers)
         media_type = media.answer_type(accept)
         interrupter = Interrupter(self._loop, receive)
-        exchange = None
-        self.in_flight += 1
+        party, exchange, ticket = NOBODY, None, None
         try:
-            if media_type is None:
-                raise HttpRefusal(406, Code.INVALID_INPUT, "Accept application/json.")
-            with interrupter:
-                kind, bound, actor = await self._read_operation(scope, headers, receive)
-                interrupter.note_body_read()
-                exchange = (
-                    _HttpExchange(self, headers[b"authorization"], interrupter)
-                    if kind == "mutation"
-                    else None
-                )
-                body = self._api.encode(
-                    await self._api.answer(bound, actor, request_id, None, exchange), request_id
-                )
-            start = _start(200, media_type, body, request_id)
-        except ClientDisconnect:
-            return None
-        except Exception as error:
-            kind, body = "refused", failures.body(error, request_id)
-            start = _refusal_start(error, media_type or media.JSON, body, request_id)
+            try:
+                if media_type is None:
+                    raise HttpRefusal(406, Code.INVALID_INPUT, "Accept application/json.")
+                if scope["method"] not in ("POST", "GET"):
+                    raise HttpRefusal(405, Code.INVALID_INPUT, "Use POST, or GET for a query.", "GET, POST")
+                with interrupter:
+                    actor = await self._access.identify(headers.get(b"authorization", b""))
+                    if not self._admission.requests.try_to_take(party := actor.party):
+                        raise busy()
+                    ticket = Ticket(self._admission, party)
+                    kind, bound = await self._read_operation(scope, headers, receive, ticket, interrupter)
+                    if kind == "mutation":
+                        exchange = _HttpExchange(self._access, headers[b"authorization"], ticket, interrupter)
+                    body = self._api.encode(
+                        await self._api.answer(bound, actor, ticket, request_id, exchange), request_id
+                    )
+                start = _start(200, media_type, body, request_id)
+            except Exception as error:
+                if ticket is not None:
+                    ticket.note_failure()
+                if isinstance(error, ClientDisconnect):
+                    return None
+                keeps_alive = ticket is not None or await self._admission.pace_refusal(party)
+                if ticket is not None and ticket.has_waited and interrupter.timed_out:
+                    error = accounts.out_of_memory()
+                kind, body = "refused", failures.body(error, request_id)
+                start = _refusal_start(error, media_type or media.JSON, body, request_id)
+                if not keeps_alive:
+                    start["headers"].append((b"connection", b"close"))
+            bound = None
+            if ticket is not None and len(body) > accounts.FREE_BYTES:
+                ticket.keep(len(body))
+            await send(start)
+            await send({"type": "http.response.body", "body": body})
         finally:
-            self.in_flight -= 1
-            self._large_bodies.pop(receive, None)
+            if ticket is not None:
+                Connection.of(scope).when_sent(ticket.close)
 
-        await send(start)
-        await send({"type": "http.response.body", "body": body})
         seconds = perf_counter() - started - (exchange.waited_seconds if exchange else 0)
         metrics.http_seconds[kind].observe(seconds)
         if seconds > 1 or self._logs_every_request:
@@ -103,45 +121,54 @@ class Endpoint:
         return None
 
     async def _read_operation(
-        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive
-    ) -> tuple[str, Bound, Actor]:
-        if self.in_flight > self._settings.max_requests:
-            raise _busy()
-        method = scope["method"]
-        if method != "POST" and method != "GET":
-            raise HttpRefusal(405, Code.INVALID_INPUT, "Use POST, or GET for a query.", "GET, POST")
-        actor = await self.access.identify(headers.get(b"authorization", b""))
-        if method == "POST":
+        self,
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        receive: Receive,
+        ticket: Ticket,
+        interrupter: Interrupter,
+    ) -> tuple[str, Bound]:
+        if HEADER_BYTES in scope:
+            ticket.note(scope[HEADER_BYTES])
+        if is_post := scope["method"] == "POST":
             charset = media.body_charset(headers.get(b"content-type", b""))
             if charset is None:
                 raise HttpRefusal(415, Code.INVALID_INPUT, "Send Content-Type: application/json, in UTF-8.")
             if int(headers.get(b"content-length", 0)) > limits.MAX_REQUEST_BYTES:
                 raise _too_large()
-            kind, bound = self._api.bind(*parameters.from_body(await self._read_body(receive), charset))
+            text = parameters.text_of(await _read_body(receive, ticket), charset)
+            interrupter.note_body_read()
+            given = parameters.from_object(await parameters.decode_within(ticket, text, "body"))
         else:
-            kind, bound = self._api.bind(*parameters.from_query_string(scope["query_string"]))
-            if kind == "mutation":
-                raise HttpRefusal(405, Code.INVALID_INPUT, "Send a mutation with POST.", "POST")
+            interrupter.note_body_read()
+            await ticket.take_turn()
+            given = await parameters.from_query_string(ticket, scope["query_string"])
+        ticket.operation, bound = await self._api.bind(ticket, *given)
+        kind = ticket.operation.kind
+        if kind == "mutation" and not is_post:
+            raise HttpRefusal(405, Code.INVALID_INPUT, "Send a mutation with POST.", "POST")
         if kind == "subscription":
             raise Refusal(Code.INVALID_INPUT, "Subscribe over a WebSocket, with graphql-transport-ws.")
-        return kind, bound, actor
+        return kind, bound
 
-    async def _read_body(self, receive: Receive) -> bytes:
-        chunks, size = [], 0
-        while True:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            chunks.append(chunk := message.get("body", b""))
-            size += len(chunk)
-            if size > limits.MAX_REQUEST_BYTES:
-                raise _too_large()
-            if size > SMALL_BODY_BYTES:
-                self._large_bodies[receive] = size
-                if sum(self._large_bodies.values()) > LARGE_BODIES_BYTES:
-                    raise _busy()
-            if not message.get("more_body"):
-                return b"".join(chunks)
+
+async def _read_body(receive: Receive, ticket: Ticket) -> bytes:
+    """While its party has no room for more of the body, the client has to wait."""
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        await ticket.take_turn()
+        chunk, is_last = message.get("body", b""), not message.get("more_body")
+        if is_last and not body:
+            return chunk
+        if len(body) + len(chunk) > limits.MAX_REQUEST_BYTES:
+            raise _too_large()
+        await ticket.use(len(chunk))
+        body += chunk
+        if is_last:
+            return bytes(body)
 
 
 def _start(status: int, media_type: bytes, body: bytes, request_id: str) -> Message:
@@ -166,10 +193,6 @@ def _refusal_start(error: Exception, media_type: bytes, body: bytes, request_id:
     if isinstance(error, HttpRefusal) and error.allow:
         start["headers"].append((b"allow", error.allow.encode()))
     return start
-
-
-def _busy() -> Refusal:
-    return Refusal(Code.UNAVAILABLE, "The server has too many requests in flight. Retry shortly.")
 
 
 def _too_large() -> Refusal:

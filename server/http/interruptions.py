@@ -16,14 +16,14 @@ GRACE_SECONDS = 0.1
 class Interrupter:
     """Cancels its `with` block, and then raises ClientDisconnect or a refusal for being too slow."""
 
-    __slots__ = ("_body_read", "_listener", "_loop", "_receive", "_slow", "_task", "_timed_out", "_timer")
+    __slots__ = ("_body_read", "_listener", "_loop", "_receive", "_slow", "_task", "_timer", "timed_out")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, receive: Receive) -> None:
         self._loop = loop
         self._receive = receive
         self._task = cast(asyncio.Task[None], asyncio.current_task(loop))
         self._listener: asyncio.Task[None] | None = None
-        self._slow = self._body_read = self._timed_out = False
+        self._slow = self._body_read = self.timed_out = False
 
     def __enter__(self) -> None:
         self._timer = self._loop.call_later(GRACE_SECONDS, self._end_grace)
@@ -32,9 +32,9 @@ class Interrupter:
         self._timer.cancel()
         # A task that has finished cannot be cancelled, and this one finishes only when the client leaves.
         client_left = self._listener is not None and not self._listener.cancel()
-        interrupted = raised is asyncio.CancelledError and (self._timed_out or client_left)
+        interrupted = raised is asyncio.CancelledError and (self.timed_out or client_left)
         if interrupted and self._task.uncancel() == 0:
-            raise failures.out_of_time(self._body_read) if self._timed_out else ClientDisconnect
+            raise failures.out_of_time(self._body_read) if self.timed_out else ClientDisconnect
 
     def note_body_read(self) -> None:
         """From now on `receive` can bring nothing but the disconnect, so it is safe to listen to."""
@@ -55,7 +55,7 @@ class Interrupter:
             self.note_body_read()
 
     def _time_out(self) -> None:
-        self._timed_out = True
+        self.timed_out = True
         if self._listener is not None:
             self._listener.cancel()
         self._task.cancel()

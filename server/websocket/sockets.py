@@ -8,39 +8,53 @@ from starlette.types import Receive, Scope, Send
 from ...db.errors import Code
 from .. import failures, logs
 from ..access import Access
+from ..admission import Admission
 from ..api import Api
+from ..connections import Connection
 from ..settings import Settings
-from .transport import PROTOCOL, Close, Socket
+from .protocol import Close
+from .transport import NO_MORE_SOCKETS, PROTOCOL, Socket
+
+# Sockets that have yet to show a token. Past this the oldest is closed, so that they cannot keep a new one out.
+MOST_STRANGERS = 1000
 
 
 class Sockets:
-    def __init__(self, api: Api, access: Access, settings: Settings) -> None:
+    def __init__(self, api: Api, access: Access, admission: Admission, settings: Settings) -> None:
         self._api = api
         self._access = access
+        self._admission = admission
         self._settings = settings
         self._draining = False
         self.open: set[Socket] = set()
+        self._strangers: dict[Socket, None] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        wire = Connection.of(scope).protocol
+        if wire is None:  # The client has left already.
+            return
         await receive()
         if refusal := self._refuse_handshake(scope):
             await refusal(scope, receive, send)
             return
         request_id = logs.begin_request(dict(scope["headers"]))
         max_operations = self._settings.max_socket_operations
-        socket = Socket(self._api, self._access, max_operations, request_id, receive, send)
+        socket = Socket(self._api, self._access, self._admission, max_operations, request_id, wire)
         if self._draining:
             await socket.turn_away(Close.RESTARTING, "The server is stopping. Reconnect.")
-        elif len(self.open) >= self._settings.max_sockets:
-            await socket.turn_away(
-                Close.TRY_AGAIN_LATER, "The server takes no more sockets now. Retry shortly."
-            )
+        elif self._admission.sockets.is_full:
+            await socket.turn_away(Close.TRY_AGAIN_LATER, NO_MORE_SOCKETS)
         else:
             self.open.add(socket)
+            self._strangers[socket] = None
+            if len(self._strangers) > MOST_STRANGERS:
+                del self._strangers[oldest := next(iter(self._strangers))]
+                oldest.wire.fail(Close.TRY_AGAIN_LATER, f"UNAVAILABLE: {NO_MORE_SOCKETS}")
             try:
-                await socket.serve()
+                await socket.serve(on_token=lambda: self._strangers.pop(socket, None))
             finally:
                 self.open.remove(socket)
+                self._strangers.pop(socket, None)
 
     async def close_revoked(self) -> bool:
         """Closes the sockets whose token has expired or been revoked, even if they are idle."""

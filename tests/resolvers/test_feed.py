@@ -4,10 +4,14 @@ from contextlib import aclosing
 import pytest
 
 from runroster.db.access import tokens
+from runroster.db.actors import NOBODY
+from runroster.db.engine.lookups import Lookup
 from runroster.db.ownership import changes
 from runroster.resolvers import feed
+from runroster.resolvers.budgets.accounts import Account, Budgets
 from runroster.resolvers.loaders import Loaders
-from runroster.server.websocket.transport import Socket
+from runroster.resolvers.polling import Reader
+from runroster.server.websocket.protocol import GuardedSocketProtocol
 from support import databases, servers, sockets, teams
 from support.clients import mutation
 from support.teams import task
@@ -173,18 +177,17 @@ async def test_idle_feed_ends_when_its_token_is_revoked(server, replica, api, te
 async def test_slow_subscriber_holds_no_connection_and_is_sent_no_more_than_it_reads(
     monkeypatch, database_url, sql
 ):
-    sends = {"begun": 0, "done": 0}
-    send = Socket._send
+    sent = []
+    send = GuardedSocketProtocol.send_texts
 
-    async def counted(transport, message):
-        sends["begun"] += 1
-        await send(transport, message)
-        sends["done"] += 1
+    async def counted(wire, texts):
+        await send(wire, texts)
+        sent.extend(map(len, texts))
 
     async def stuck():
-        return sends["begun"] > sends["done"]
+        return any(socket.wire.connection.is_behind for socket in server.app.sockets.open)
 
-    monkeypatch.setattr(Socket, "_send", counted)
+    monkeypatch.setattr(GuardedSocketProtocol, "send_texts", counted)
     async with servers.running(database_url, pool_size=1) as server:
         api = await server.client("admin")
         team = await teams.create(api, sql, goal="x" * 200_000)
@@ -196,13 +199,26 @@ async def test_slow_subscriber_holds_no_connection_and_is_sent_no_more_than_it_r
             # Each of these needs the pool's only connection.
             for number in range(10):
                 await team.send(f"m{number}")
-            assert sends["begun"] < 100
+            assert len(sent) < 100
             assert await sequences(events, 210) == list(range(start + 1, start + 211))
 
 
-async def follow(source, server):
+async def test_subscriber_that_catches_up_costs_statements_for_each_page_and_not_for_each_event(
+    monkeypatch, server, api, team
+):
+    start = await last_sequence(api)
+    await team.plan(*(task(f"t{number}") for number in range(250)))
+    statements, fetch = [], Lookup.fetch
+    monkeypatch.setattr(Lookup, "fetch", lambda *arguments: statements.append(1) or fetch(*arguments))
+    async with sockets.connect(server.url, api.token) as socket:
+        events = await take(await subscribe(socket, start, "run { runId } subjects { id }"), 250)
+    assert len({event["subjects"][0]["id"] for event in events}) == 250
+    assert len(statements) < 40
+
+
+async def follow(source, server, load):
     (latest,) = await server.database.fetch(changes.LATEST("c"))
-    return source.follow("c", latest, 0)
+    return source.follow(Reader(Account(Budgets(), NOBODY), load), "c", latest, 0)
 
 
 async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
@@ -215,11 +231,11 @@ async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
 
     await team.plan(*(task(f"t{number}") for number in range(250)))
     source = feed.Feed(server.database, load)
-    async with aclosing(await follow(source, server)) as events:
-        assert [(await anext(events))["sequence"] for _ in range(100)] == list(range(1, 101))
+    async with aclosing(await follow(source, server, load)) as events:
+        assert [event["sequence"] for event in await anext(events)] == list(range(1, 101))
         await team.send("m")
         assert pages == [101]
-        assert (await anext(events))["sequence"] == 101
+        assert (await anext(events))[0]["sequence"] == 101
         assert pages == [101, 101]
     await source.close()
 
@@ -227,14 +243,15 @@ async def test_subscriber_that_is_far_behind_holds_one_page(server, team):
 async def test_polling_goes_on_after_an_unexpected_error(monkeypatch, server, team):
     monkeypatch.setattr(feed, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(feed, "POLL_SECONDS_BEHIND_DOORBELL", 0.01)
-    source, polls = feed.Feed(server.database, Loaders(server.database).load), asyncio.Queue()
+    load = Loaders(server.database).load
+    source, polls = feed.Feed(server.database, load), asyncio.Queue()
 
     async def failing(watches):
         polls.put_nowait(list(watches))
         raise ZeroDivisionError
 
     monkeypatch.setattr(source, "_check", failing)
-    async with aclosing(await follow(source, server)) as events, asyncio.timeout(20):
+    async with aclosing(await follow(source, server, load)) as events, asyncio.timeout(20):
         await anext(events)
         assert [await polls.get(), await polls.get()] == [["c"], ["c"]]
     await source.close()

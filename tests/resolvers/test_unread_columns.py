@@ -16,8 +16,13 @@ async def test_a_statement_returns_what_any_of_its_requests_reads_and_no_more(lo
             returned.append({"goal", "metadata", "summary"}.intersection(rows[0].keys()))
         return rows
 
+    def both():
+        return asyncio.gather(local.run("r1", "goal"), local.run("r1", "... on Run { own: metadata }"))
+
+    # New documents are validated one after another, and so would not run together.
+    await both()
     monkeypatch.setattr(local.database, "fetch_sql", recording)
-    answers = await asyncio.gather(local.run("r1", "goal"), local.run("r1", "... on Run { own: metadata }"))
+    answers = await both()
     assert answers == [{"goal": "Ship"}, {"own": {"a": 1}}]
     assert returned == [{"goal", "metadata"}]
 

@@ -44,7 +44,7 @@ async def test_a_new_field_gets_the_column_that_it_reads_when_asked_for_alone(lo
     async with Services.open(local.database) as services:
         for name in ("hasEnded", "completedAt"):
             bound = engine.prepare(f"{{ run {{ {name} }} }}").bind()
-            result = await bound.execute(Context(services, local_api.ADMIN))
+            result = await bound.execute(local_api.context(services))
             assert result.errors is None
             assert result.data["run"][name]
 

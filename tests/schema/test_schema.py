@@ -10,12 +10,11 @@ from runroster.db.ownership import runs
 from runroster.executor import Engine, Limits
 from runroster.migrations import runner
 from runroster.resolvers import global_ids, inputs
-from runroster.resolvers.context import Context, Services
+from runroster.resolvers.context import Services
 from runroster.resolvers.json import encode
 from runroster.schema.root import schema
 from support import documents, histories
 from support import local as local_api
-from support.local import ADMIN
 
 CORE = schema._schema
 OWN_TYPES = [
@@ -67,9 +66,9 @@ def failed(result):
 
 
 async def compare(engine, document, ours, theirs):
-    actual = await engine.prepare(document.text).bind(document.variables).execute(Context(ours, ADMIN))
+    actual = await engine.prepare(document.text).bind(document.variables).execute(local_api.context(ours))
     expected = graphql.execute(
-        CORE, graphql.parse(document.text), None, Context(theirs, ADMIN), document.variables
+        CORE, graphql.parse(document.text), None, local_api.context(theirs), document.variables
     )
     expected = await expected if isawaitable(expected) else expected
     assert encode(actual.data) == encode(expected.data), document

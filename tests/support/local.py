@@ -5,10 +5,16 @@ from contextlib import asynccontextmanager
 from runroster.db.actors import Actor
 from runroster.db.engine.database import Database
 from runroster.db.enums import Role
+from runroster.resolvers.budgets.accounts import Account
+from runroster.resolvers.context import Context
 from runroster.server.api import Api
 from support.clients import Client
 
 ADMIN = Actor("local", Role.ADMIN)
+
+
+def context(services):
+    return Context(services, ADMIN, Account(services.budgets, ADMIN.party))
 
 
 class LocalClient(Client):

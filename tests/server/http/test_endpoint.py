@@ -8,7 +8,7 @@ from runroster.db.access import tokens
 from runroster.resolvers import limits
 from runroster.server import failures
 from runroster.server.http import protocol
-from support import clients, databases, node, servers
+from support import clients, node, servers
 
 QUERY = '{"query": "{ __typename }"}'
 ANSWER = {"data": {"__typename": "Query"}}
@@ -190,25 +190,6 @@ async def test_a_body_of_exactly_the_limit_is_served_and_one_byte_more_is_not(ap
     assert refusal(await request(api, chunked(body + b" "))) == (413, "LIMIT_EXCEEDED")
 
 
-async def test_large_bodies_share_a_budget_that_small_ones_do_not_need(api, server):
-    size = limits.MAX_REQUEST_BYTES
-    uploads = [await send_raw(api, post_headers(api, size) + " " * (size - 1)) for _ in range(8)]
-
-    async def is_refused():
-        held = sum(server.app.endpoint._large_bodies.values()) == 8 * (size - 1)
-        return held and refusal(await request(api, QUERY.ljust(100_000)))
-
-    assert await databases.until(is_refused) == (503, "UNAVAILABLE")
-    assert (await request(api)).json() == ANSWER
-    for _, writer in uploads:
-        writer.close()
-
-    async def is_served():
-        return (await request(api, QUERY.ljust(100_000))).json() == ANSWER
-
-    await databases.until(is_served)
-
-
 async def test_a_body_that_never_arrives_is_408(api, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_SECONDS", 0.2)
     reader, writer = await send_raw(api, post_headers(api, 100) + "{")
@@ -293,3 +274,16 @@ async def test_an_answer_that_only_its_escapes_make_too_large_is_refused(api):
     assert len((await api.query(copies(13)))["run"]) == 13
     answer = await api.send(copies(14))
     assert (answer["data"], answer["errors"][0]["extensions"]["code"]) == (None, "LIMIT_EXCEEDED")
+
+
+async def test_too_many_headers_are_431(api):
+    reader, writer = await send_raw(api, "GET /healthz HTTP/1.1\r\n" + "a: b\r\n" * 200)
+    assert (await asyncio.wait_for(reader.read(), 20)).startswith(b"HTTP/1.1 431 ")
+    writer.close()
+
+
+async def test_a_full_pipeline_is_answered_and_then_closed(api):
+    reader, writer = await send_raw(api, (post_headers(api, len(QUERY)) + QUERY) * 30)
+    answers = await asyncio.wait_for(reader.read(), 20)
+    writer.close()
+    assert answers.count(b'{"data":{"__typename":"Query"}}') == 1 + protocol.MAX_PIPELINED

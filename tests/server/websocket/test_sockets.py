@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus
 
 from runroster.db.access import tokens
 from runroster.resolvers import limits
-from runroster.server.websocket import protocol, transport
+from runroster.server.websocket import inbox, transport
 from support import clients, databases, servers, sockets
 
 FEED = 'subscription { conversationEvents(conversationId: "c", afterSequence: 0) { sequence } }'
@@ -112,7 +112,7 @@ async def test_a_message_past_the_request_limit_closes_the_socket(api):
 
 
 async def test_a_socket_takes_little_until_it_has_shown_a_token(api):
-    most = '{"type": "ping"}'.ljust(protocol.MAX_UNAUTHENTICATED_BYTES - 100)
+    most = '{"type": "ping"}'.ljust(inbox.MAX_UNAUTHENTICATED_BYTES - 100)
     async with sockets.connect(api.url) as socket:
         await socket.connection.send(most)
         assert await socket.receive() == {"type": "pong"}
@@ -206,7 +206,7 @@ async def test_a_slow_subscriber_holds_back_its_own_feed_and_nothing_else(api, s
     narrow.connect(("127.0.0.1", urlsplit(api.url).port))
     async with sockets.connect(api.url, api.token, sock=narrow, max_queue=1) as slow:
         (served,) = server.app.sockets.open
-        protocol = served._receive.__self__
+        protocol = served.wire
         behind = await slow.subscribe(query)
 
         async def is_stuck():

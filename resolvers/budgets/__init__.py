@@ -1,0 +1,1 @@
+"""What an operation may use of its process: memory, the event loop and threads. Each is shared out among parties."""
