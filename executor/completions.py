@@ -1,13 +1,13 @@
 """Turning the vector that a resolver returned into values of the answer.
 
-The answer is built from the top. An object is first a copy of its selection's template, and each
-of its keys is filled in by a job. A position that fails holds its exception until `failures`
+The answer is built from the top. An object is made with the values that its row has, and each
+other key is filled in by a job. A position that fails holds its exception until `failures`
 settles it, so a request without errors never builds a path.
 """
 
 from collections import deque
 from collections.abc import Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, starmap
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ from .limits import Limits
 from .plans import Plan, Selection, Step
 from .shapes import LEAF, LIST, OBJECT, Shape
 
-Objects: TypeAlias = list[dict[str, Any]]
+Objects: TypeAlias = list[Any]
 Job: TypeAlias = tuple[Step, Parents, Objects]
 """Resolve the step for these parents, and store the values in these objects."""
 
@@ -64,9 +64,8 @@ class Completion:
         self.concrete: dict[int, Selection] = {}
 
     def store(self, step: Step, vector: Sequence[Any], objects: Objects) -> None:
-        key = step.key
-        for target, value in zip(objects, self._complete(step, step.shape, vector)):  # noqa: B905
-            target[key] = value
+        # Each write returns None, so `any` runs them all, in a loop in C.
+        any(map(step.layout.write, objects, repeat(step.slot), self._complete(step, step.shape, vector)))
 
     def exceeded(self) -> LimitExceeded:
         limits = self.limits
@@ -184,10 +183,18 @@ class Completion:
         self.bytes_left -= size
         if self.objects_left < 0 or self.bytes_left < 0:
             raise self.exceeded()
-        objects = [*map(dict.copy, repeat(selection.template, count))]
         deferred = 0
         for size_of in selection.deferred_sizes:
             deferred += sum(filter(None, map(size_of, rows)))
+        if selection.plain and not deferred and _is_small(selection, count):
+            columns = selection.blank_columns.copy()
+            for position, child in selection.plain:
+                columns[position] = self._complete(child, child.shape, child.resolve(rows, None))
+            objects = [*map(selection.make, *columns)]
+            for child in selection.resolved:
+                self.jobs.append((child, rows, objects))
+            return objects
+        objects = [*starmap(selection.make, repeat(tuple(selection.template.values()), count))]
         if deferred:
             # Their sizes are known, so an answer that they would make too large is refused before they are read.
             self.deferred_bytes += deferred
@@ -199,10 +206,10 @@ class Completion:
         return objects
 
     def fill(self, selection: Selection, rows: Parents, objects: Objects) -> None:
-        if len(rows) > MOST_PARENTS or len(rows) * selection.size > _MOST_BYTES_AT_ONCE:
+        if not _is_small(selection, len(rows)):
             self._in_parts(selection.steps, rows, objects)
             return
-        for child in selection.plain:
+        for _, child in selection.plain:
             self.store(child, child.resolve(rows, None), objects)
         for child in selection.resolved:
             self.jobs.append((child, rows, objects))
@@ -211,6 +218,10 @@ class Completion:
         for start in range(0, len(rows), MOST_PARENTS):
             part = rows[start : start + MOST_PARENTS], objects[start : start + MOST_PARENTS]
             self.jobs.extend((step, *part) for step in steps)
+
+
+def _is_small(selection: Selection, count: int) -> bool:
+    return count <= MOST_PARENTS and count * selection.size <= _MOST_BYTES_AT_ONCE
 
 
 def _as_list(step: Step, value: Any) -> list[Any] | Exception:

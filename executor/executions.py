@@ -21,7 +21,7 @@ from .variables import Variables
 # What a wave fetches is counted only when it arrives, so its size bounds the overshoot of a limit.
 _MOST_CALLS = 64
 _BYTES_BETWEEN_PAUSES = 8_000
-# Dicts take about so many times the memory of their JSON.
+# Objects take at most about so many times the memory of their JSON.
 _MEMORY_PER_BYTE = 5
 _MUTATION = OperationType.MUTATION
 

@@ -24,9 +24,10 @@ class Failures:
         self._concrete = concrete
         self.errors = errors
 
-    def settle(self, step: Step, parent: dict[str, Any], path: _Path = ()) -> bool:
+    def settle(self, step: Step, parent: Any, path: _Path = ()) -> bool:
         """Settle one key of an object. False means that the object itself must become null."""
-        value = parent[step.key] = self._value(step, step.shape, parent[step.key], (*path, step.key))
+        value = self._value(step, step.shape, step.layout.read(parent, step.slot), (*path, step.key))
+        step.layout.write(parent, step.slot, value)
         return value is not None or not step.shape.required
 
     def _value(self, step: Step, shape: Shape, value: Any, path: _Path) -> Any:

@@ -7,6 +7,7 @@ A plan grows only where data reaches it, and places that select the same nodes s
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -31,13 +32,13 @@ from graphql import (
     is_leaf_type,
 )
 
-from . import fields, shapes, vectors
+from . import fields, layouts, shapes, vectors
 from .arguments import Arguments
 
 # Memory kept, measured with tracemalloc and rounded up.
 _PLAN_BYTES = 1_000
-_SELECTION_BYTES = 900
-_STEP_BYTES = 900
+_SELECTION_BYTES = 1_400
+_STEP_BYTES = 1_050
 _NODE_BYTES = 32
 
 # Quotes, colon and comma around a key, and the quotes or digits of a short value.
@@ -54,13 +55,19 @@ class Step:
         "field",
         "is_root",
         "key",
+        "layout",
         "nodes",
         "parent",
         "refills",
         "resolve",
         "selections",
         "shape",
+        "slot",
     )
+
+    # Its `Selection` sets these: how the objects that have this key are made, and its slot in them.
+    layout: layouts.Layout
+    slot: str
 
     def __init__(
         self,
@@ -92,18 +99,37 @@ class Step:
 class Selection:
     """The steps for objects of one type."""
 
-    __slots__ = ("deferred_sizes", "plain", "refetch", "resolved", "size", "steps", "template")
+    __slots__ = (
+        "blank_columns",
+        "deferred_sizes",
+        "make",
+        "plain",
+        "refetch",
+        "resolved",
+        "size",
+        "steps",
+        "template",
+    )
 
-    def __init__(self, template: dict[str, Any], steps: list[Step], reads: fields.Reads) -> None:
-        # Every object starts as a copy of this: it fixes the order of keys and holds __typename.
+    def __init__(
+        self, template: dict[str, Any], steps: list[Step], reads: fields.Reads, layout: layouts.Layout
+    ) -> None:
+        # Every object starts with these values: it fixes the order of keys and holds __typename.
         self.template = template
+        self.blank_columns: list[Iterable[Any]] = [repeat(value) for value in template.values()]
+        self.make = layout.make
         self.steps = steps
         self.size = 2 + sum(len(key) + len(value or "") + _ENTRY_BYTES for key, value in template.items())
-        self.plain: list[Step] = []
+        # The steps whose values the rows already have, each with the position of its key.
+        self.plain: list[tuple[int, Step]] = []
         self.resolved: list[Step] = []
+        positions = {key: position for position, key in enumerate(template)}
         for step in steps:
-            is_plain = type(step.resolve) is vectors.Key and step.shape.kind is shapes.LEAF
-            (self.plain if is_plain else self.resolved).append(step)
+            step.layout, step.slot = layout, layout.slots[positions[step.key]]
+            if type(step.resolve) is vectors.Key and step.shape.kind is shapes.LEAF:
+                self.plain.append((positions[step.key], step))
+            else:
+                self.resolved.append(step)
         deferring = {deferred: step for step in steps if (deferred := _resolver(step.field).deferred)}
         self.deferred_sizes = [itemgetter(deferred.size) for deferred in deferring]
         if deferring:
@@ -122,6 +148,7 @@ class Plan:
     __slots__ = (
         "_arguments",
         "_grew",
+        "_lay_out",
         "_reads",
         "_root",
         "_selections",
@@ -138,7 +165,9 @@ class Plan:
         fragments: dict[str, FragmentDefinitionNode],
         switches: Mapping[str, Any],
         grew: Callable[[int], None] = lambda _: None,
+        lay_out: Callable[[tuple[str, ...]], layouts.Layout] = layouts.quickest,
     ) -> None:
+        self._lay_out = lay_out
         self.schema = schema
         self.operation = operation
         self.fragments = fragments
@@ -181,9 +210,10 @@ class Plan:
                 template[key] = kind.name
             else:
                 steps.append(self._step(kind, key, nodes))
-        selection = self._selections[identity] = Selection(
-            template, steps, fields.union(self._reads_of(each, kind) for each in sets)
-        )
+        reads = fields.union(self._reads_of(each, kind) for each in sets)
+        # An answer's `data` is always a dict.
+        lay_out = layouts.of_dicts if sets[0] is self.operation.selection_set else self._lay_out
+        selection = self._selections[identity] = Selection(template, steps, reads, lay_out(tuple(template)))
         merged = sum(map(len, grouped.values()))
         self._grew(_SELECTION_BYTES + _STEP_BYTES * len(grouped) + _NODE_BYTES * merged)
         return selection

@@ -25,18 +25,20 @@ from strawberry.schema.config import StrawberryConfig
 from strawberry.schema.schema import StrawberryGraphQLCoreExecutionContext
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 
-from . import executions, fields, limits, meters, plans, variables, vectors
+from . import executions, fields, layouts, limits, meters, plans, variables, vectors
 
 _DEFINITION = GraphQLCoreConverter.DEFINITION_BACKREF
 _UNLIMITED = limits.Limits(objects=sys.maxsize, answer_bytes=sys.maxsize)
 
 
 class PlannedExecutor(StrawberryGraphQLCoreExecutionContext):
-    """Runs `schema.execute` and `schema.subscribe`. Caches and limits are the Engine's alone."""
+    """Runs `schema.execute` and `schema.subscribe`. Caches, limits and Structs are the Engine's alone."""
 
     def execute_operation(self, serially: bool | None = None) -> Awaitable[ExecutionResult]:
         values = self.variable_values
-        plan = plans.Plan(self.schema, self.operation, self.fragment_definitions, values.coerced)
+        plan = plans.Plan(
+            self.schema, self.operation, self.fragment_definitions, values.coerced, lay_out=layouts.of_dicts
+        )
         given = variables.Variables(values.coerced, lambda: values.sources)
         return executions.Execution(
             plan, given, _UNLIMITED, self.context_value, self.root_value, meters.UNMETERED

@@ -7,12 +7,20 @@ from inspect import isawaitable
 import graphql
 import pytest
 
-from runroster.executor import Engine, Limits, RequestError
+from runroster.executor import Engine, Limits, RequestError, layouts
 from support import documents
-from support.toy_schema import Context, schema
+from support.toy_schema import Context, in_dicts, schema
 
 VALUES = {"number": range(9), "Json": [1, "a", {"b": [2, None]}]}
 CORE = schema._schema
+
+
+@pytest.fixture(autouse=True)
+def few_classes(monkeypatch):
+    """So that each test has objects of both layouts."""
+    monkeypatch.setattr(layouts, "_structs", {})
+    monkeypatch.setattr(layouts, "MOST_CLASSES", 300)
+    monkeypatch.setattr(layouts, "MOST_KEYS", 4)
 
 
 def generated(kind, seeds):
@@ -58,7 +66,7 @@ async def test_data_key_order_errors_and_effects_equal_the_stock_executors(kind,
         expected_context = Context(waits=False)
         expected = await stock(text, variables, expected_context)
         for context in (Context(waits=False), Context(waits=True)):
-            actual = await bound.execute(context)
+            actual = await in_dicts(bound.execute(context))
             assert json.dumps(actual.data) == json.dumps(expected.data), (text, variables)
             assert described(actual) == described(expected), (text, variables)
             assert context.effects == expected_context.effects, (text, variables)
@@ -71,7 +79,7 @@ async def test_data_key_order_errors_and_effects_equal_the_stock_executors(kind,
 async def test_errors_null_the_same_positions_when_the_stock_executor_runs_concurrently():
     engine = Engine(schema, Limits())
     for text, variables in generated("query", range(1000, 1060)):
-        actual = await engine.prepare(text).bind(variables).execute(Context())
+        actual = await in_dicts(engine.prepare(text).bind(variables).execute(Context()))
         expected = await stock(text, variables, Context())
         assert json.dumps(actual.data) == json.dumps(expected.data), (text, variables)
         assert nulled(actual) == nulled(expected), (text, variables)
@@ -87,7 +95,9 @@ async def test_each_event_of_a_subscription_is_answered_as_the_stock_executor_do
             continue
         expected = [result async for result in stream]
         bound = engine.prepare(text).bind(variables)
-        actual = [await bound.execute(context, event) async for event in await bound.source(context)]
+        actual = [
+            await in_dicts(bound.execute(context, event)) async for event in await bound.source(context)
+        ]
         assert [json.dumps(result.data) for result in actual] == [json.dumps(r.data) for r in expected]
         assert [*map(described, actual)] == [*map(described, expected)]
         compared += len(expected)
@@ -106,7 +116,7 @@ async def test_each_event_of_a_subscription_is_answered_as_the_stock_executor_do
 )
 async def test_the_engine_strawberry_and_the_stock_executor_agree(text):
     expected = await stock(text, {}, Context(waits=False))
-    planned = await Engine(schema, Limits()).prepare(text).bind({}).execute(Context())
+    planned = await in_dicts(Engine(schema, Limits()).prepare(text).bind({}).execute(Context()))
     through_strawberry = await schema.execute(text, context_value=Context())
     assert expected.data
     for actual in (planned, through_strawberry):

@@ -15,6 +15,7 @@ from runroster.executor import (
     Value,
     Vector,
     build_schema,
+    layouts,
     root_field,
     vector_field,
 )
@@ -42,7 +43,7 @@ SCRIPTED = build_schema(query=Query)
 
 
 def run(text, context, variables=None, schema=toy_schema.schema):
-    return Engine(schema, Limits()).prepare(text).bind(variables).execute(context)
+    return toy_schema.in_dicts(Engine(schema, Limits()).prepare(text).bind(variables).execute(context))
 
 
 def call(*names, count=1, **resolvers):
@@ -217,3 +218,12 @@ async def test_a_request_leaves_nothing_for_the_cycle_collector():
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+async def test_ever_new_keys_make_only_so_many_classes_and_any_name_can_be_a_key(monkeypatch):
+    monkeypatch.setattr(layouts, "_structs", {})
+    monkeypatch.setattr(layouts, "MOST_CLASSES", 5)
+    for key in ("__class__", "slot_1", "None", *(f"k{number}" for number in range(10))):
+        result = await run(f"{{ author(number: 1) {{ {key}: __typename own: __typename }} }}", Context())
+        assert result.data == {"author": {key: "Author", "own": "Author"}}
+    assert len(layouts._structs) == 5

@@ -10,7 +10,7 @@ import pytest
 
 from runroster.executor import Engine, Limits, RequestError
 from support import documents
-from support.toy_schema import Context, schema
+from support.toy_schema import Context, in_dicts, schema
 
 MIB = 1024 * 1024
 
@@ -34,7 +34,7 @@ def refusal(text, variables=None, **limits):
 
 
 async def answer(text, context=None, **limits):
-    return await Engine(schema, Limits(**limits)).prepare(text).bind().execute(context or Context())
+    return await in_dicts(Engine(schema, Limits(**limits)).prepare(text).bind().execute(context or Context()))
 
 
 OVERSIZED = {

@@ -13,6 +13,7 @@ from runroster.db.ownership import runs
 from runroster.executor import Engine, Limits, Value, build_schema, root_field
 from runroster.resolvers import fields, relations
 from runroster.resolvers.context import Context, Services
+from runroster.resolvers.json import decode, encode
 from runroster.resolvers.mutations import ADMIN
 from runroster.schema.declarations import field, mutation, resolved
 from runroster.schema.inputs import TurnInput
@@ -46,7 +47,7 @@ async def test_a_new_field_gets_the_column_that_it_reads_when_asked_for_alone(lo
             bound = engine.prepare(f"{{ run {{ {name} }} }}").bind()
             result = await bound.execute(local_api.context(services))
             assert result.errors is None
-            assert result.data["run"][name]
+            assert decode(encode(result.data).decode())["run"][name]
 
 
 async def test_a_run_may_gain_a_column_that_a_session_has_too(local, sql, database_url):

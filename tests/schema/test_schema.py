@@ -11,7 +11,7 @@ from runroster.executor import Engine, Limits
 from runroster.migrations import runner
 from runroster.resolvers import global_ids, inputs
 from runroster.resolvers.context import Services
-from runroster.resolvers.json import encode
+from runroster.resolvers.json import decode, encode
 from runroster.schema.root import schema
 from support import documents, histories
 from support import local as local_api
@@ -72,6 +72,7 @@ async def compare(engine, document, ours, theirs):
     )
     expected = await expected if isawaitable(expected) else expected
     assert encode(actual.data) == encode(expected.data), document
+    actual.data = decode(encode(actual.data).decode())
     assert failed(actual) == failed(expected), document
     return actual
 

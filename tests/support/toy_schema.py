@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Annotated, NewType
 
+import msgspec
 import strawberry
 from strawberry.tools import merge_types
 
@@ -264,3 +265,10 @@ schema = build_schema(
     subscription=Subscription,
     scalar_map={Json: strawberry.scalar(name="Json", serialize=lambda v: v, parse_value=lambda v: v)},
 )
+
+
+async def in_dicts(execution):
+    """The execution's result, with its objects as a client would decode them."""
+    result = await execution
+    result.data = msgspec.to_builtins(result.data)
+    return result
