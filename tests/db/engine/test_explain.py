@@ -14,15 +14,17 @@ TIMELINE = """runs(first: 100) { pageInfo { hasNextPage } edges { cursor node {
 } } }"""
 
 
-async def test_a_nested_timeline_takes_as_many_statements_for_100_runs_as_for_2(database_url, sql):
+async def test_a_nested_timeline_takes_a_statement_for_each_field_and_not_for_each_run(database_url, sql):
     counts = {}
     async with local.client(database_url, costs.ExplainedDatabase) as api:
-        for size in (1, 2, 100):
+        for size in (1, 2, 10, 100):
             await histories.bulk(sql, f"of{size}-", 1, size)
             assert len((await api.conversation(f"of{size}-1", TIMELINE))["runs"]["edges"]) == size
             counts[size] = len(api.database.take_plans())
     # A first Run has no predecessor to load.
-    assert counts[100] == counts[2] == counts[1] + 1 < 20
+    assert counts[10] == counts[2] == counts[1] + 1 < 20
+    # A load that could bring thousands of rows is made in a few parts, each of which fits the budget of memory.
+    assert counts[100] <= counts[2] + 3
 
 
 async def test_every_list_reads_little_more_than_its_page_with_any_filters_token_and_depth(database_url, sql):

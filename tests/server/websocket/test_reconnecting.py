@@ -82,7 +82,7 @@ async def test_a_client_survives_sleeping_through_a_ping(subscriber, server):
     async with subscriber(server.url) as (process, printed):
         assert await printed(1) == [{"sequence": 1}]
         (served,) = server.app.sockets.open
-        protocol = served._receive.__self__
+        protocol = served.wire
         # The time-out is shortened between two pings, so that the client cannot miss one while it is awake.
         while protocol.pong_timer is not None:
             await asyncio.sleep(0.01)
