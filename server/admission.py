@@ -23,6 +23,7 @@ class Admission:
     def __init__(self, budgets: Budgets, settings: Settings) -> None:
         self.budgets = budgets
         self.requests = Slots.above(settings.max_requests)
+        budgets.pace.in_flight = self.requests.by_family
         self.sockets = Quota.above(settings.max_sockets)
         most_lasting = max(settings.max_sockets, settings.max_waiting_claims // 2)
         self.lasting = Quota.above(max(LEAST_LASTING_BYTES, LASTING_BYTES_PER_SOCKET * most_lasting))

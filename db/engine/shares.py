@@ -41,12 +41,12 @@ class FairQueue(Generic[T]):
 class Quota:
     """An amount of which one member may have `for_member`, and one family `for_family`."""
 
-    __slots__ = ("_by_family", "_by_member", "_capacity", "_most_for_family", "_most_for_member", "used")
+    __slots__ = ("by_family", "_by_member", "_capacity", "_most_for_family", "_most_for_member", "used")
 
     def __init__(self, for_member: int, for_family: int, capacity: int) -> None:
         self._most_for_member, self._most_for_family, self._capacity = for_member, for_family, capacity
         self._by_member: dict[Party, int] = {}
-        self._by_family: dict[str, int] = {}
+        self.by_family: dict[str, int] = {}
         self.used = 0
 
     @classmethod
@@ -61,7 +61,7 @@ class Quota:
     def has_room(self, party: Party, amount: int = 1) -> bool:
         return (
             self.used + amount <= self._capacity
-            and self._by_family.get(party.family, 0) + amount <= self._most_for_family
+            and self.by_family.get(party.family, 0) + amount <= self._most_for_family
             and self._by_member.get(party, 0) + amount <= self._most_for_member
         )
 
@@ -69,7 +69,7 @@ class Quota:
         """Takes it whether or not there is room."""
         self.used += amount
         self._by_member[party] = self._by_member.get(party, 0) + amount
-        self._by_family[party.family] = self._by_family.get(party.family, 0) + amount
+        self.by_family[party.family] = self.by_family.get(party.family, 0) + amount
 
     def try_to_take(self, party: Party, amount: int = 1) -> bool:
         if has_room := self.used + amount <= self._most_for_member or self.has_room(party, amount):
@@ -80,8 +80,8 @@ class Quota:
         self.used -= amount
         if left := self._by_member.pop(party) - amount:
             self._by_member[party] = left
-        if left := self._by_family.pop(party.family) - amount:
-            self._by_family[party.family] = left
+        if left := self.by_family.pop(party.family) - amount:
+            self.by_family[party.family] = left
 
 
 class Slots(Quota):

@@ -3,9 +3,13 @@
 The loop runs whatever is ready in the order that it came, so one party's thousand requests would all run between any
 two steps of another's heartbeat. Here each family has a slice of time in each round of the loop. Operations ask at
 points of their own choosing whether it is used up, and then wait for a later round.
+
+A step that has begun cannot be cut short, so a round with a backlog can be long all the same. After such a round the
+backlog rests for as long again, if a family that asks for little has a request in flight.
 """
 
 import asyncio
+from collections.abc import Mapping
 from time import perf_counter, thread_time
 
 from ...db.actors import Party
@@ -17,6 +21,10 @@ SLICE_SECONDS = 0.005
 SHORT_SLICE_SECONDS = 0.0005
 SHARED_SECONDS = 0.1
 MOST_CALLED = 32
+# A family asks for little if it has no backlog, and at most so many requests in flight.
+FEW_REQUESTS = 4
+SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.001, 0.05
+_USED_UP = (-1.0, -1.0)
 
 
 class _Line:
@@ -45,7 +53,11 @@ class _Line:
 
 class Pace:
     def __init__(self) -> None:
-        self._call_soon = asyncio.get_running_loop().call_soon
+        self._loop = asyncio.get_running_loop()
+        self._call_soon = self._loop.call_soon
+        # Each family's number of requests in flight, which a server keeps.
+        self.in_flight: Mapping[str, int] = {}
+        self._called_at, self._rest_until = 0.0, None
         # When each family's slice of this round ends: at the earliest by the wall's clock, which is five times
         # as quick to read, and then by the CPU's.
         self._ends: dict[str, tuple[float, float]] = {}
@@ -63,7 +75,7 @@ class Pace:
         seconds = SHORT_SLICE_SECONDS if family in self._lines and now < self._shared_until else SLICE_SECONDS
         self._ends[family] = now + seconds, thread_time() + seconds
         if not self._is_counting:
-            self._is_counting = True
+            self._is_counting, self._called_at = True, now
             self._call_soon(self._next_round)
         return False
 
@@ -81,8 +93,20 @@ class Pace:
 
     def _next_round(self) -> None:
         self._ends.clear()
+        if self._lines and self._must_rest():
+            self._ends.update(dict.fromkeys(self._lines, _USED_UP))
+            self._loop.call_later(SHORTEST_REST_SECONDS, self._next_round)
+            return
+        self._called_at, self._rest_until = perf_counter(), None
         if self._lines:
             self._lines = {family: line for family, line in self._lines.items() if line.call_next()}
         self._is_counting = bool(self._lines)
         if self._is_counting:
             self._call_soon(self._next_round)
+
+    def _must_rest(self) -> bool:
+        now = perf_counter()
+        self._rest_until = self._rest_until or now + min(now - self._called_at, LONGEST_REST_SECONDS)
+        return now < self._rest_until and any(
+            count <= FEW_REQUESTS and family not in self._lines for family, count in self.in_flight.items()
+        )

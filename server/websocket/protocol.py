@@ -17,6 +17,8 @@ from ..connections import Connection
 
 # This many bytes of the smallest frames take about a millisecond.
 PARSED_AT_ONCE = 1024
+# Past this, reading stops until all is parsed. Stopping and starting take a system call each.
+_MOST_UNPARSED = 4096
 _FRAGMENT_BYTES = 64
 
 
@@ -93,7 +95,7 @@ class GuardedSocketProtocol(WebSocketsSansIOProtocol):
         elif not self.close_sent:
             self._unparsed += data
             self._arrived.set()
-            if not self.read_paused:
+            if not self.read_paused and len(self._unparsed) > _MOST_UNPARSED:
                 self.read_paused = True
                 self.transport.pause_reading()
 

@@ -65,3 +65,27 @@ async def test_a_newcomer_runs_before_the_backlog_of_a_family_that_has_used_up_i
     await asyncio.gather(*map(work, [*[GREEDY] * 500, STRANGER, SIBLING]))
     assert order.index(STRANGER) < 10
     assert order.index(SIBLING) < 15
+
+
+@pytest.mark.parametrize(("in_flight", "rests"), [(0, False), (1, True), (pace.FEW_REQUESTS + 1, False)])
+async def test_a_backlog_rests_after_a_long_round_only_for_a_family_that_asks_for_little(
+    monkeypatch, in_flight, rests
+):
+    budgets, now, done = Budgets(), [0.0], []
+    for clock in ("perf_counter", "thread_time"):
+        monkeypatch.setattr(pace, clock, lambda: now[0])
+    budgets.pace.in_flight = {STRANGER.family: in_flight} if in_flight else {}
+
+    async def long_step():
+        await Account(budgets, GREEDY).take_turn()
+        now[0] += 0.02
+        done.append(GREEDY)
+
+    steps = asyncio.gather(*(long_step() for _ in range(3)))
+    for _ in range(20):
+        await asyncio.sleep(0.001)
+    assert len(done) == (1 if rests else 3)
+    # The rest ends by the clock, though the other's request goes on.
+    while not steps.done():
+        now[0] += 0.005
+        await asyncio.sleep(0.001)
