@@ -41,7 +41,7 @@ class FairQueue(Generic[T]):
 class Quota:
     """An amount of which one member may have `for_member`, and one family `for_family`."""
 
-    __slots__ = ("by_family", "_by_member", "_capacity", "_most_for_family", "_most_for_member", "used")
+    __slots__ = ("_by_member", "_capacity", "_most_for_family", "_most_for_member", "by_family", "used")
 
     def __init__(self, for_member: int, for_family: int, capacity: int) -> None:
         self._most_for_member, self._most_for_family, self._capacity = for_member, for_family, capacity
