@@ -77,14 +77,17 @@ class Runroster:
 
 @dataclass
 class Procrastinate:
-    """For throughput its manual advises async tasks, `concurrency`, and more worker processes."""
+    """For throughput its manual advises async tasks, `concurrency`, and more worker processes.
+
+    On 2 cores these settings were the fastest, of 1 to 4 processes with 1 to 8 connections each.
+    """
 
     DONE_AT: ClassVar = "SELECT at FROM procrastinate_events WHERE type = 'succeeded'"
     NOT_DONE: ClassVar = (
         "SELECT count(*) FROM procrastinate_jobs WHERE status <> 'succeeded' OR attempts <> 1"
     )
     WORKER_PROCESSES: ClassVar = 2
-    POOL_SIZE: ClassVar = 8
+    POOL_SIZE: ClassVar = 2
     database_url: str
 
     def _app(self, note_start: NoteStart = lambda _: None) -> Any:

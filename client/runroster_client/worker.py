@@ -136,6 +136,8 @@ class Worker:
                 self._running.add(task)
                 self._handling.add(task)
                 task.add_done_callback(self._free)
+            # The handlers start first, and any that end at once leave their slots to the next claim.
+            await asyncio.sleep(0)
             # A server that is stopping answers at once, however long a claim would wait.
             if not wakes and monotonic() - sent_at < 1:
                 await asyncio.sleep(0.1)
