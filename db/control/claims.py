@@ -81,10 +81,10 @@ class _Unread(MessageRow):
     size: int
 
 
-@statement()
+@statement(tuple[bool])
 def _lock_claim(claim_id: str) -> Query:
-    """Two calls with one claimId take turns, so that the second finds the first one's Turns."""
-    return select(func.pg_advisory_xact_lock(func.hashtextextended(claim_id, 0)))
+    """Two calls with one claimId take turns, so that the second finds the first one's Turns. True if there are any."""
+    return select(func.agent_org_lock_claim(claim_id))
 
 
 @statement(_Claimed)
@@ -164,10 +164,9 @@ class Claims:
         given = {"limit": claim.limit, "lease_seconds": claim.lease_seconds, "run_id": claim.run_id}
         input_hash = json_text.fingerprint(given | {"agent_ids": interest.agent_ids})
         claim_id = claim.stored_id(actor)
-        await write.all(_lock_claim(claim_id))
-        if earlier := [
-            turn for turn in await write.all(_claimed(claim_id)) if _was_made_by(turn, actor.role)
-        ]:
+        (is_known,) = await write.one(_lock_claim(claim_id))
+        claimed = await write.all(_claimed(claim_id)) if is_known else []
+        if earlier := [turn for turn in claimed if _was_made_by(turn, actor.role)]:
             retries.is_replay(earlier[0]["input_hash"], input_hash, "claimId", claim.claim_id)
             return await _replay(write, earlier)
         members = await self._lock_due(write, interest, claim.limit, awaited)

@@ -186,6 +186,14 @@ END $$;
 CREATE OR REPLACE TRIGGER deletion_leaves_a_tombstone AFTER INSERT ON agent_org_deletions FOR EACH ROW
     WHEN (NEW.run_id IS NULL) EXECUTE FUNCTION agent_org_leave_tombstone();
 ---
+-- Makes calls with one claim id take turns, and says whether an earlier one opened Turns. A single statement could
+-- not, as its snapshot would be older than the lock.
+CREATE OR REPLACE FUNCTION agent_org_lock_claim(own_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(own_id, 0));
+    RETURN EXISTS (SELECT FROM agent_org_turns WHERE claim_id = own_id);
+END $$;
+---
 -- Fills in what the triggers above keep, for Conversations whose rows were written without them.
 CREATE OR REPLACE FUNCTION agent_org_derive(conversation_ids text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
