@@ -1,7 +1,6 @@
 """Writes through the API, against pgbench running the very statements that they run."""
 
 import asyncio
-import os
 import re
 import subprocess
 import tempfile
@@ -171,9 +170,11 @@ def _pgbench(script: str, supply: Supply) -> wrk.Timing:
         \set c :n % {supply.conversations // CONNECTIONS * CONNECTIONS}
         \set i :i + 1
     """
-    dbname, environment = connections.for_programs(supply.url)
     options = " ".join(f"-c {name}={value}" for name, value in database.PLANNING.items())
-    with tempfile.NamedTemporaryFile("w") as file:
+    with (
+        connections.for_programs(supply.url) as (dbname, environment),
+        tempfile.NamedTemporaryFile("w") as file,
+    ):
         file.write(prelude + script)
         file.flush()
         output = subprocess.check_output(
@@ -182,7 +183,7 @@ def _pgbench(script: str, supply: Supply) -> wrk.Timing:
                 *(f"--client={CONNECTIONS}", f"--time={supply.stand.seconds}"),
                 *("--define=i=0", f"--define=start={supply.next_start()}", dbname),
             ],
-            env=os.environ | environment | {"PGOPTIONS": options},
+            env=environment | {"PGOPTIONS": options},
             text=True,
         )
     return wrk.Timing(float(re.findall(r"tps = ([\d.]+)", output)[0]), 0, 0)
