@@ -7,6 +7,8 @@ from ..errors import Code, Refusal, unavailable
 
 # Beyond this, one Conversation's writers would take up the requests that a server allows.
 LONGEST_LINE = 256
+# The rest are refused after this pause, or those that retry at once would keep the process busy.
+REFUSAL_SECONDS = 0.5
 
 
 class Busy(Exception):
@@ -55,6 +57,7 @@ class Place:
             return
         line = self._lines[conversation_id]
         if len(line) >= LONGEST_LINE and not goes_first:
+            await asyncio.sleep(REFUSAL_SECONDS)
             raise unavailable("Too many writes are waiting for this Conversation.")
         called = asyncio.get_running_loop().create_future()
         line.insert(0 if goes_first else len(line), called)

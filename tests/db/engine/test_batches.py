@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from runroster.db.engine import lines
 from support import costs, lineups, local, teams
 
 CHANGED = {"changed": True}
@@ -104,6 +105,21 @@ async def test_writers_waiting_for_locked_conversations_leave_room_for_the_rest(
         assert await healthy.do("pauseRun") == CHANGED
         assert not held.done()
     assert await held == [CHANGED] * 48
+
+
+async def test_a_full_line_refuses_the_next_writer_and_serves_those_in_it(
+    team, sql, database_url, monkeypatch
+):
+    monkeypatch.setattr(lines, "LONGEST_LINE", 3)
+    monkeypatch.setattr(lines, "REFUSAL_SECONDS", 0)
+    async with lineups.holding(database_url):
+        # The first has its turn, and three wait behind it.
+        held = asyncio.gather(*(team.send(f"m{n}") for n in range(4)))
+        await lineups.until_waiting(sql, 4)
+        assert await lineups.outcome(team.send("late")) == "UNAVAILABLE"
+        assert not held.done()
+    assert await held == [CHANGED] * 4
+    assert sorted(await team.unread()) == [("ann", f"m{n}") for n in range(4)]
 
 
 async def statements(api, call):
