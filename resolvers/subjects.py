@@ -15,7 +15,7 @@ from ..db.enums import ENDED_STATUSES, ApprovalStatus, EventKind
 from ..db.json_text import JsonObject
 from ..db.ownership import members, runs
 from ..db.work import turn_endings, turns
-from ..executor import Parents, Resolver, Typed
+from ..executor import LimitExceeded, Limits, Parents, Resolver, Typed
 from . import global_ids, nodes
 from .context import Context
 from .loaders import Keys
@@ -23,6 +23,9 @@ from .loaders import Keys
 _Subject = tuple[str, Any]
 _Load = Callable[[Lookup[..., Any], Keys, Wanted], Awaitable[list[Any]]]
 
+# More could not be answered, and are refused before they are all in memory.
+MOST_SUBJECTS = Limits().objects
+_SUBJECT_BYTES = 200
 _OF_TURN = frozenset({"session_id", "turn_id", "created_at", "position"})
 
 
@@ -120,9 +123,19 @@ async def _details(events: Parents, context: Context) -> list[str | None]:
 
 async def _subjects(events: Parents, context: Context) -> list[list[Typed]]:
     load = partial(context.services.load, party=context.account.party)
+    count = 0
 
     async def of(event: Any, details: str | None) -> list[_Subject]:
-        return await _Change(event, json_text.decode(details), load).subjects() if details else []
+        nonlocal count
+        changed = await _Change(event, json_text.decode(details), load).subjects() if details else []
+        # One Event can name a whole roster, and many Events the same one.
+        count += len(changed)
+        if count > MOST_SUBJECTS:
+            raise LimitExceeded(
+                f"These Events have more than {MOST_SUBJECTS:,} subjects. Ask for fewer Events."
+            )
+        context.account.note(_SUBJECT_BYTES * len(changed))
+        return changed
 
     wanted = await asyncio.gather(*map(of, events, await _details(events, context)))
     keys: dict[str, list[Any]] = defaultdict(list)

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 from graphql import get_named_type, is_leaf_type
 
+from runroster.resolvers import subjects
 from runroster.schema.root import schema
 from support import teams
 from support.clients import Refused
@@ -153,3 +154,16 @@ async def test_a_roots_turn_for_an_earlier_run_names_what_it_held_up_in_the_live
     assert await second.get("view { stalls }") == {"stalls": ["BLOCKED_BY_EARLIER_RUN"]}
     await first.finish(turn)
     assert (await unnamed_changes(local, known, cursor))[0] == []
+
+
+async def test_too_many_subjects_for_one_answer_are_refused_and_fewer_events_are_not(local, sql, monkeypatch):
+    team = await teams.create(local, sql)
+    for name in ("pauseRun", "resumeRun") * 3:
+        await team.do(name)
+    # Each of those Events names the Run, its view and its three members.
+    monkeypatch.setattr(subjects, "MOST_SUBJECTS", 25)
+    events = "events(last: {}) {{ nodes {{ subjects {{ id }} }} }}".format
+    found = await team.get(events(5))
+    assert [len(event["subjects"]) for event in found["nodes"]] == [5] * 5
+    with pytest.raises(Refused, match="LIMIT_EXCEEDED"):
+        await team.get(events(6))
