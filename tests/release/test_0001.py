@@ -69,6 +69,10 @@ async def test_every_call_is_known_as_a_retry(upgraded, upgraded_sql):
 
 
 async def test_its_tokens_wake_and_pending_deletion_carry_on(upgraded, upgraded_sql):
+    # The leases ran out a day after the recording. This is a restore within that day.
+    await upgraded_sql.execute(
+        "UPDATE agent_org_turns SET lease_expires_at = now() + interval '1 day' WHERE lease_expires_at IS NOT NULL"
+    )
     async with servers.running(upgraded) as server:
         valid, revoked = (Client(server.http, server.url, RECORD["tokens"][n]) for n in ("valid", "revoked"))
         with pytest.raises(Refused, match="UNAUTHENTICATED"):
