@@ -128,13 +128,14 @@ function Workspace({ root, viewer, problem, drafts, onTokenDead, onChangeToken }
     React.Fragment,
     null,
     create(Account, { viewer, onChangeToken, isOverridden: /"authorization"/i.test(tab.headers ?? "") }),
-    ...hints.map((hint) => hint && create(Hint, hint)),
     create(
       GraphiQL,
       { fetcher, storage: drafts, shouldPersistHeaders: false, defaultQuery: "" },
       create(Wiring, { root, drafts, onActiveTab, onStorageFull, onFeedStatus }),
       feedStatus && create(GraphiQL.Footer, null, create("p", { className: "feed-status", role: "status" }, feedStatus)),
     ),
+    // These come and go by themselves. Above the tabs, one would move them in the middle of a click.
+    ...hints.map((hint) => hint && create(Hint, hint)),
   );
 }
 

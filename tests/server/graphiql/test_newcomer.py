@@ -82,3 +82,12 @@ async def test_ctrl_enter_runs_the_tab_once_wherever_the_focus_is(window, contex
 async def test_every_tab_is_in_sight_in_half_a_screen(window):
     await window.page.set_viewport_size({"width": 680, "height": 760})
     await expect(window.page.get_by_role("tab").last).to_be_in_viewport(ratio=1)
+
+
+async def test_a_hint_does_not_move_the_tabs_from_under_the_pointer(window):
+    tabs, hint = window.page.get_by_role("tablist"), window.hint.filter(has_text="sample Conversation")
+    await expect(hint).to_be_visible()
+    with_hint = await tabs.bounding_box()
+    await window.write(query="{ viewer { name } }")
+    await expect(hint).to_have_count(0)
+    assert (await tabs.bounding_box())["y"] == with_hint["y"]
