@@ -139,6 +139,9 @@ class Execution(Completion):
             jobs.clear()
             await _abandon(wave)
             raise
+        finally:
+            # An error's traceback refers to this frame, which must not refer back.
+            result = awaitable = None
 
     async def _pause(self) -> None:
         """Lets other requests run, if it is their turn."""

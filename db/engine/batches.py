@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, Protocol
 import asyncpg
 
 from ..actors import Party
+from ..errors import Refusal
 from . import pending
+from .lines import Busy
 from .pending import Stage
 from .shares import FairQueue
 from .statements import Statement
@@ -98,6 +100,9 @@ class _Job:
                 return self.steps.send(rows)
         except StopIteration as end:
             self.result, self.stages = end.value
+        except (Busy, CannotShare, Refusal) as error:
+            # A traceback would refer back to this job, and keep its whole batch for the garbage collector.
+            self.error = error.with_traceback(None)
         except Exception as error:
             self.error = error
         return None

@@ -32,6 +32,8 @@ class Interrupter:
         self._timer.cancel()
         # A task that has finished cannot be cancelled, and this one finishes only when the client leaves.
         client_left = self._listener is not None and not self._listener.cancel()
+        # The cancelled task's traceback refers back to this, and the whole request would wait for the collector.
+        self._listener = None
         interrupted = raised is asyncio.CancelledError and (self.timed_out or client_left)
         if interrupted and self._task.uncancel() == 0:
             raise failures.out_of_time(self._body_read) if self.timed_out else ClientDisconnect
