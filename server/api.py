@@ -68,7 +68,7 @@ class Api:
             guess = _BYTES_PER_CHARACTER * min(len(query), 10 * LIMITS.tokens)
             await account.use(guess)
             # Even a short document can take a tenth of a second to validate.
-            operation = await account.compute(self._engine.read, query, name)
+            operation = await account.compute(self._engine.read, query, name, cached=self._engine.cached)
         finally:
             if first is done:
                 del self._being_read[key]

@@ -140,10 +140,18 @@ class Account:
         """Calls a pure function whose time grows with the operation's input."""
         return await self.compute(function, *arguments) if self.used > LARGE_BYTES else function(*arguments)
 
-    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls a pure function that may take long and cannot pause. In a thread, Python interrupts it for the loop."""
+    async def compute(
+        self, function: Callable[..., T], *arguments: Any, cached: Callable[..., T | None] | None = None
+    ) -> T:
+        """Calls a pure function that may take long and cannot pause. In a thread, Python interrupts it for the loop.
+
+        `cached` takes the same arguments, and has the result if another caller got it while this waited for a thread.
+        """
         slots, party = self._budgets.thread_slots, self.party
         await slots.acquire(party)
+        if cached and (known := cached(*arguments)) is not None:
+            slots.release(party)
+            return known
 
         def finish(done: asyncio.Future[T]) -> None:
             slots.release(party)
