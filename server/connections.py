@@ -4,6 +4,7 @@ It keeps what a connection holds outside the budgets small, and tells when an an
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from operator import attrgetter
 from time import monotonic
@@ -17,6 +18,8 @@ READ_BYTES = 16 * 1024
 MOST_IDLE = 3000
 # Connections that have sent only a part of a request's headers. Past this, the oldest is closed.
 MOST_IN_HEADERS = 256
+# In one round of the event loop. Otherwise 2,000 sockets that open together stop all else for half a second.
+MOST_HANDSHAKES = 4
 
 
 class Connections:
@@ -26,6 +29,7 @@ class Connections:
         # Each read is used up before the next, so one buffer serves all.
         self.buffer = memoryview(bytearray(READ_BYTES))
         self._most = self._sweep_at = most_busy + MOST_IDLE
+        self._handshakes: deque[Callable[[], None]] = deque()
 
     def add(self, connection: "Connection") -> None:
         if len(self.open) >= self._sweep_at:
@@ -37,6 +41,18 @@ class Connections:
         if len(self.in_headers) > MOST_IN_HEADERS:
             del self.in_headers[oldest := next(iter(self.in_headers))]
             oldest.transport.abort()
+
+    def queue_handshake(self, shake_hands: Callable[[], None]) -> None:
+        if not self._handshakes:
+            asyncio.get_running_loop().call_soon(self._start_some_handshakes)
+        self._handshakes.append(shake_hands)
+
+    def _start_some_handshakes(self) -> None:
+        call_soon = asyncio.get_running_loop().call_soon
+        for _ in range(min(MOST_HANDSHAKES, len(self._handshakes))):
+            call_soon(self._handshakes.popleft())
+        if self._handshakes:
+            call_soon(self._start_some_handshakes)
 
     def _close_some_idle(self) -> None:
         """Finding them means looking at all, so a tenth go at once."""

@@ -69,6 +69,7 @@ class _Flow(FlowControl):
 
 
 class BoundedProtocol(UpgradeDecliningProtocol):
+    # Whether the connection has sent its last request.
     _is_full = False
     _header_bytes = 0
     _header_timer: asyncio.TimerHandle | None = None
@@ -86,13 +87,20 @@ class BoundedProtocol(UpgradeDecliningProtocol):
     def is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 
-    def handle_websocket_upgrade(self) -> None:
-        super().handle_websocket_upgrade()
-        if (upgraded := self.transport.get_protocol()) is not self._connection:
-            self._connection.protocol = upgraded
-            self.transport.set_protocol(self._connection)
-            # The parser refers back to this protocol, and would keep it and its headers for long.
-            self.parser = cast(Any, None)
+    def become_websocket(self) -> None:
+        self._is_full = True
+        self.transport.pause_reading()
+        self._connection.others.queue_handshake(self._shake_hands)
+
+    def _shake_hands(self) -> None:
+        if self.transport.is_closing():
+            return
+        super().become_websocket()
+        self._connection.protocol = self.transport.get_protocol()
+        self.transport.set_protocol(self._connection)
+        self.transport.resume_reading()
+        # The parser refers back to this protocol, and would keep it and its headers for long.
+        self.parser = cast(Any, None)
 
     def on_message_begin(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:

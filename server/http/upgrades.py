@@ -33,10 +33,13 @@ class UpgradeDecliningProtocol(HttpToolsProtocol):
 
     def handle_websocket_upgrade(self) -> None:
         if self.scope["method"] == "GET" and super()._should_upgrade():
-            super().handle_websocket_upgrade()
+            self.become_websocket()
         else:
             # uvicorn calls this while it handles the parser's exception, which alone has the position.
             (self._stopped_at,) = cast(httptools.HttpParserUpgrade, sys.exception()).args
+
+    def become_websocket(self) -> None:
+        super().handle_websocket_upgrade()
 
     def _headers_without_offer(self) -> bytes:
         version = self.parser.get_http_version().encode()
