@@ -56,7 +56,7 @@ PARTS = {
 def main(
     parts: tuple[str, ...], runs: int, seconds: int, rounds: int, keep: Path | None, chart: Path
 ) -> None:
-    """Run the named parts, or all of them. Needs wrk, pgbench, PgBouncer and Node 22 or newer."""
+    """Run the named parts, or all of them. Needs wrk, pgbench, PgBouncer and Node 26 or newer."""
     with ExitStack() as stack:
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runroster-benchmark-")))
         if not keep:

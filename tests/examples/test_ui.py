@@ -49,7 +49,7 @@ def origin(examples, tmp_path_factory):
     """Where a copy of the folder is served, after `npm install` and `npm run build`."""
     package = json.loads((examples / "ui/package.json").read_text())
     pinned = package["dependencies"] | package["devDependencies"]
-    installed = node.install(*(f"{name}@{version}" for name, version in pinned.items()), major=20)
+    installed = node.install(*(f"{name}@{version}" for name, version in pinned.items()))
     folder = tmp_path_factory.mktemp("examples") / "ui"
     shutil.copytree(examples / "ui", folder, ignore=shutil.ignore_patterns("node_modules", "dist"))
     (folder / "node_modules").symlink_to(installed / "node_modules")

@@ -8,7 +8,7 @@ from runroster.schema.root import schema
 from support import node
 from support.clients import workers
 
-PACKAGES = ("graphql@16.11.0", "relay-compiler@21.0.1", "relay-runtime@21.0.1")
+PACKAGES = ("graphql@17.2.0", "relay-compiler@21.0.1", "relay-runtime@21.0.1")
 CONFIGURATION = {"src": ".", "schema": "schema.graphql", "language": "javascript", "eagerEsModules": False}
 DOCUMENTS = """
 import { graphql } from "relay-runtime";
@@ -104,7 +104,7 @@ async def test_relay_compiles_the_fragments_and_pages_filters_and_refetches_with
     await api.do(
         "createRun", conversationId="c", runId="r5", continuedFromRunId="r2", goal="Ship", workers=team
     )
-    (tmp_path / "node_modules").symlink_to(node.install(*PACKAGES, major=20) / "node_modules")
+    (tmp_path / "node_modules").symlink_to(node.install(*PACKAGES) / "node_modules")
     (tmp_path / "schema.graphql").write_text(schema.as_str(), encoding="utf-8")
     (tmp_path / "timeline.js").write_text(DOCUMENTS)
     (tmp_path / "package.json").write_text(json.dumps({"relay": CONFIGURATION}))

@@ -12,8 +12,8 @@ NOT_SUPPORTED = [
     {"message": "PersistedQueryNotSupported", "extensions": {"code": "PERSISTED_QUERY_NOT_SUPPORTED"}}
 ]
 PACKAGES = (
-    *("graphql@16.11.0", "@apollo/client@4.3.8", "rxjs@7.8.2"),
-    *("@urql/core@6.0.3", "@urql/exchange-persisted@5.0.1"),
+    *("graphql@17.2.0", "@apollo/client@4.3.12", "rxjs@7.8.2"),
+    *("@urql/core@6.0.4", "@urql/exchange-persisted@5.0.1"),
 )
 # Around a library's `ask`, this runs two queries, and prints their data and what each request held.
 SCRIPT = """
@@ -52,7 +52,7 @@ const ask = async (text) => (await client.query(text, {})).data;
 @pytest.mark.parametrize("method", ["GET", "POST"])
 @pytest.mark.parametrize("library", LIBRARIES)
 async def test_a_persisted_query_link_falls_back_and_sends_no_second_hash(api, library, method):
-    folder = node.install(*PACKAGES, major=20)
+    folder = node.install(*PACKAGES)
     output = await asyncio.to_thread(
         node.run, folder, SCRIPT % LIBRARIES[library], api.url, api.token, method
     )

@@ -1,6 +1,6 @@
 """Pinned npm packages for tests, installed once into a cache folder.
 
-folder = node.install("graphql@16.11.0", "graphql-ws@6.5.0")
+folder = node.install("graphql@17.2.0", "graphql-ws@6.5.0")
 output = node.run(folder, script, url)
 """
 
@@ -14,19 +14,21 @@ import platformdirs
 import pytest
 from filelock import FileLock
 
+MAJOR = 26
 
-def require(major=18):
+
+def require():
     """Skips the test unless npm and a new enough Node are on PATH."""
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("needs Node and npm on PATH")
     version = subprocess.check_output(["node", "--version"], text=True).strip()
-    if int(version.removeprefix("v").split(".")[0]) < major:
-        pytest.skip(f"needs Node {major} or newer on PATH, not {version}")
+    if int(version.removeprefix("v").split(".")[0]) < MAJOR:
+        pytest.skip(f"needs Node {MAJOR} or newer on PATH, not {version}")
 
 
-def install(*packages, major=18):
+def install(*packages):
     """Returns a folder whose node_modules holds the packages, each given as name@version."""
-    require(major)
+    require()
     name = hashlib.sha256(" ".join(sorted(packages)).encode()).hexdigest()[:16]
     folder = platformdirs.user_cache_path("runroster-tests") / "node" / name
     folder.mkdir(parents=True, exist_ok=True)

@@ -48,7 +48,7 @@ def post_headers(api, length):
 
 
 async def test_all_61_audits_of_graphql_over_http_pass(api):
-    folder = node.install("graphql@16.11.0", "graphql-http@1.23.1")
+    folder = node.install("graphql@17.2.0", "graphql-http@1.23.3")
     results = json.loads(await asyncio.to_thread(node.run, folder, AUDITS, api.url, api.token))
     assert [name for name, status in results if status != "ok"] == []
     assert len(results) == 61

@@ -34,7 +34,7 @@ client.subscribe({ query }, {
 @pytest.fixture(params=["ws", "built-in"])
 async def subscriber(request, api):
     """`async with subscriber(*urls) as (process, printed)`, on each of Node's two WebSockets."""
-    folder = node.install("graphql@16.11.0", "graphql-ws@6.5.0", "ws@8.23.4", major=22)
+    folder = node.install("graphql@17.2.0", "graphql-ws@6.5.0", "ws@8.23.4")
     await api.do("createConversation", conversationId="c")
 
     @asynccontextmanager
