@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 from uuid import uuid4
 
@@ -23,8 +23,6 @@ from runroster.db.engine import connections, urls
 from runroster.migrations import runner
 
 from . import dataset
-
-T = TypeVar("T")
 
 RUNROSTER = Path(sys.executable).with_name("runroster")
 
@@ -56,7 +54,7 @@ class Server:
         return self.process.memory_info().rss / 1e6
 
 
-def sql(url: str, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+def sql[T](url: str, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
     async def connected() -> T:
         connection = await connections.connect(url)
         try:

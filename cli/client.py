@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
-from typing import Any, TypeVar
+from typing import Any
 
 from ..db import json_text
 from ..db.engine.database import Database
@@ -15,7 +15,6 @@ from ..server import failures, logs
 from ..server.api import Answer, Api
 from .environment import ACTOR, with_database
 
-T = TypeVar("T")
 Data = dict[str, Any]
 
 # What `Client.pages` needs of a connection that is paged with `first` and `after`, or with `last` and `before`.
@@ -91,7 +90,7 @@ class Client:
             await asyncio.sleep(polling.RETRY_SECONDS)
 
 
-def run(work: Callable[[Client], Awaitable[T]], kind: type[Database] = Database) -> T:
+def run[T](work: Callable[[Client], Awaitable[T]], kind: type[Database] = Database) -> T:
     async def on(database: Database) -> T:
         async with Api.open(database) as api:
             return await work(Client(api, database))

@@ -5,15 +5,12 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from ..db.actors import Actor
 from ..db.engine.database import Database
 from ..db.enums import Role
 from ..migrations import runner
 from ..postgres import cluster
-
-T = TypeVar("T")
 
 # Whoever can run a command can reach the database, and so could make an admin token anyway.
 ACTOR = Actor("command-line", Role.ADMIN)
@@ -53,7 +50,7 @@ def database_url() -> Iterator[str]:
         yield url
 
 
-def with_database(work: Callable[[Database], Awaitable[T]], kind: type[Database] = Database) -> T:
+def with_database[T](work: Callable[[Database], Awaitable[T]], kind: type[Database] = Database) -> T:
     async def on(url: str) -> T:
         async with kind.open(url) as database:
             return await work(database)

@@ -1,12 +1,18 @@
 """`runroster graphiql-link` and `runroster graphiql-assets`."""
 
 import re
+lazy import asyncio
 
 import click
 
 from ..db import errors
 from ..db.enums import Role
 from ..server.graphiql import shell
+lazy from ..db.access import links
+lazy from ..db.engine.database import Database
+lazy from ..server.graphiql import assets
+lazy from ..server.settings import Settings
+lazy from .environment import database_url
 
 _ADDRESS = re.compile(
     r"(?P<scheme>https?://)?(?P<host>[\w.:\[\]-]+)(?P<path>/[^\s?#]*)?([?#]\S*)?", re.IGNORECASE
@@ -23,11 +29,6 @@ def graphiql_link(url: str, role: str) -> None:
 
     It works once, within a day, so the browser's history keeps nothing of use.
     """
-    import asyncio
-
-    from ..db.access import links
-    from ..db.engine.database import Database
-    from .environment import database_url
 
     async def create(url: str) -> str:
         async with Database.open(url, pool_size=1) as database:
@@ -54,9 +55,6 @@ def graphiql_assets() -> None:
     They are fetched with npm, checked against pinned hashes and kept in RUNROSTER_GRAPHIQL_DIR.
     The server serves them itself from then on, without a restart.
     """
-    from ..server.graphiql import assets
-    from ..server.settings import Settings
-
     folder = Settings.from_environment().graphiql_dir
     assets.fetch(folder)
     click.echo(f"GraphiQL's scripts are in {click.format_filename(folder)}. Reload the page.")

@@ -2,10 +2,15 @@
 
 import os
 from pathlib import Path
+lazy import asyncio
 
 import click
 
 from .terminal import json_option
+lazy from ..db import values
+lazy from ..importer import importer
+lazy from . import legacy_reports
+lazy from .environment import database_url, existing_url
 
 OPEN_ANOMALIES = 3
 
@@ -35,13 +40,6 @@ def import_(
     Importing again adds only what is not here yet, unless you give --refresh.
     The exit status is 0 if all is clean, 3 if anomalies are open, and 1 on failure.
     """
-    import asyncio
-
-    from ..db import values
-    from ..importer import importer
-    from . import legacy_reports
-    from .environment import database_url, existing_url
-
     if tenant is not None:
         values.identifier(tenant, "--tenant")
     with (
@@ -68,6 +66,4 @@ def import_(
 @json_option
 def anomalies(resolved: bool, as_json: bool) -> None:
     """List what imports left unsettled, each with its way out."""
-    from . import legacy_reports
-
     legacy_reports.list_anomalies(resolved, as_json)

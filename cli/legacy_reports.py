@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
@@ -14,9 +13,8 @@ from ..importer.findings import Finding
 from ..importer.reports import Adjustment, Reason, Report
 from . import json_output, progress
 from .terminal import plain
-
-if TYPE_CHECKING:
-    from .client import Client, Data
+lazy from . import client
+lazy from .client import Client, Data
 
 _PAGE = """
 query($resolved: Boolean!, $size: Int!, $cursor: String) {
@@ -39,7 +37,7 @@ def _left_behind(report: Report) -> list[tuple[str, Reason, int]]:
     return [(*key, count) for key in keys if (count := report.left_behind[key])]
 
 
-def _as_api(anomaly: Finding) -> "Data":
+def _as_api(anomaly: Finding) -> Data:
     names = ("anomalyId", "kind", "conversationId", "runIds", "sessionIds", "explanation")
     return dict(zip(names, anomaly, strict=True))
 
@@ -87,17 +85,16 @@ def _print_table(headings: list[str], entries: list[tuple]) -> None:
         Console().print("", table)
 
 
-def _describe(anomaly: "Data") -> str:
+def _describe(anomaly: Data) -> str:
     """The explanation is not wrapped, so that the command or mutation in it can be copied."""
     return f"{anomaly['kind']} {anomaly['anomalyId']}\n  {plain(anomaly['explanation'])}"
 
 
 def list_anomalies(resolved: bool, as_json: bool) -> None:
     """They are printed a page at a time, so memory does not grow with their number."""
-    # The schema takes a while to build, and an import has no use for it.
-    from . import client
 
-    async def work(api: "Client") -> None:
+    # The schema takes a while to build, and an import has no use for it.
+    async def work(api: Client) -> None:
         anomalies = api.nodes(_PAGE, "anomalies", resolved=resolved)
         if as_json:
             await json_output.print_document(anomalies)

@@ -12,6 +12,8 @@ import click
 from ..db.errors import Refusal
 from . import graphiql, history, legacy
 from .terminal import json_option, plain
+lazy from ..schema.root import schema
+lazy from . import demo, maintenance, owner, serving, tokens
 
 _EPILOG = """\b
 Environment:
@@ -30,7 +32,7 @@ _session_pooler_option = click.option(
 def _failures_as_one_line() -> Iterator[None]:
     try:
         yield
-    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+    except click.exceptions.NoArgsIsHelpError, BrokenPipeError:
         raise
     except click.UsageError as error:
         problem = " ".join(error.format_message().split())
@@ -88,8 +90,6 @@ def serve(host: str, port: int, workers: int) -> None:
 
     Migrates the database first. The first start prints an admin token, and a link that signs in to GraphiQL.
     """
-    from . import serving
-
     serving.serve(host, port, workers)
 
 
@@ -118,8 +118,6 @@ def create_token(
     coordinator  may do all but deletion, legacy repair, USER approvals and lifting a Stop
     admin        may do everything
     """
-    from . import tokens
-
     tokens.create(name, role, tenant, conversation, expires_in)
 
 
@@ -127,8 +125,6 @@ def create_token(
 @json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens that were made here, without their secrets."""
-    from . import tokens
-
     tokens.show(as_json)
 
 
@@ -136,47 +132,37 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("name")
 def revoke_token(name: str) -> None:
     """Revoke the token called NAME, on every server."""
-    from . import tokens
-
     tokens.revoke(name)
 
 
 @main.command()
 def migrate() -> None:
     """Create or upgrade the database's tables."""
-    from . import maintenance
-
     maintenance.migrate()
 
 
-@main.command()
-def schema() -> None:
+@main.command("schema")
+def print_schema() -> None:
     """Print the GraphQL schema as SDL."""
-    from ..schema.root import schema
-
     click.echo(schema.as_str().encode())
 
 
-@main.command()
+@main.command("demo")
 @click.argument("conversation_id", default="demo")
-def demo(conversation_id: str) -> None:
+def record_demo(conversation_id: str) -> None:
     """Record a sample Conversation of four Runs.
 
     Its id is `demo` unless you give another. Running this again changes nothing.
     """
-    from . import demo
-
     demo.record(conversation_id)
 
 
-@main.command()
+@main.command("owner")
 @click.argument("session_id")
 @click.option("--selected-run", metavar="RUN_ID", help="For a root Session, the Run that is being looked at.")
 @json_option
-def owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
+def show_owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
     """Say which Run owns a Session, and by which step."""
-    from . import owner
-
     owner.show(session_id, selected_run, as_json)
 
 
@@ -186,8 +172,6 @@ def owner(session_id: str, selected_run: str | None, as_json: bool) -> None:
 @_session_pooler_option
 def backup(file: Path, replace: bool, session_pooler: bool) -> None:
     """Write a consistent backup to FILE, also while serving."""
-    from . import maintenance
-
     maintenance.backup(file, replace, session_pooler)
 
 
@@ -200,6 +184,4 @@ def restore(file: Path, replace: bool, session_pooler: bool) -> None:
 
     Refuses a database that holds any data, unless told to replace it.
     """
-    from . import maintenance
-
     maintenance.restore(file, replace, session_pooler)

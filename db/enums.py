@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, TypeVar
-
-_Enum = TypeVar("_Enum", bound=type[StrEnum])
+from typing import Any
 
 # For each enum, the description of each member's name.
 DESCRIPTIONS: dict[type[StrEnum], dict[str, str]] = {}
 
 
-def _described(written: _Enum, value_of: Callable[[str], str] = str) -> _Enum:
+def _described[Written: type[StrEnum]](written: Written, value_of: Callable[[str], str] = str) -> Written:
     """Turns `NAME = "description"` into a member whose value is its name, which is how it is stored."""
     made: Any = StrEnum(
         written.__name__, {name: value_of(name) for name in written.__members__}, module=__name__
@@ -20,7 +18,7 @@ def _described(written: _Enum, value_of: Callable[[str], str] = str) -> _Enum:
     return made
 
 
-def _described_in_lower_case(written: _Enum) -> _Enum:
+def _described_in_lower_case[Written: type[StrEnum]](written: Written) -> Written:
     return _described(written, str.lower)
 
 

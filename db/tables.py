@@ -1,6 +1,6 @@
 """The tables, as statements see them. Their constraints, indexes and triggers are in `migrations/versions`."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -19,12 +19,12 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 schema = MetaData()
 
-Expression: TypeAlias = ColumnElement[Any]
-SelectQuery: TypeAlias = Select[*tuple[Any, ...]]
+type Expression = ColumnElement[Any]
+type SelectQuery = Select[*tuple[Any, ...]]
 
 Timestamp = DateTime(timezone=True)
 Texts = ARRAY(Text)
-TableColumn: TypeAlias = Column[Any]
+type TableColumn = Column[Any]
 
 
 class DeferredText(Text):

@@ -5,13 +5,13 @@ Making a datetime costs as much as the rest of a row, and most times in a row ar
 
 from datetime import UTC, datetime, timedelta
 from operator import itemgetter
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import asyncpg
 import msgspec
 from sqlalchemy import ColumnElement, Interval, func
 
-Time: TypeAlias = Annotated[int, "timestamptz"]
+type Time = Annotated[int, "timestamptz"]
 
 SECOND = 1_000_000
 

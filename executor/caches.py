@@ -2,25 +2,22 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-_T = TypeVar("_T")
 
 
-class Cache(Generic[_T]):
+class Cache[T]:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._values: OrderedDict[Hashable, _T] = OrderedDict()
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
         self.size = 0
 
-    def get(self, key: Hashable) -> _T | None:
+    def get(self, key: Hashable) -> T | None:
         value = self._values.get(key)
         if value is not None:
             self._values.move_to_end(key)
         return value
 
-    def add(self, key: Hashable, value: _T, size: int) -> None:
+    def add(self, key: Hashable, value: T, size: int) -> None:
         self._values[key] = value
         self._sizes.setdefault(key, 0)
         self.grow(key, size)

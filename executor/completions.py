@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import chain, islice, repeat, starmap
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 from graphql import GraphQLError, GraphQLObjectType
 from graphql.pyutils import is_iterable
@@ -21,8 +21,8 @@ from .limits import Limits
 from .plans import Plan, Selection, Step
 from .shapes import LEAF, LIST, OBJECT, Shape
 
-Objects: TypeAlias = list[Any]
-Job: TypeAlias = tuple[Step, Parents, Objects]
+type Objects = list[Any]
+type Job = tuple[Step, Parents, Objects]
 """Resolve the step for these parents, and store the values in these objects."""
 
 MOST_PARENTS = 1_000
@@ -190,7 +190,7 @@ class Completion:
             columns = selection.blank_columns.copy()
             for position, child in selection.plain:
                 columns[position] = self._complete(child, child.shape, child.resolve(rows, None))
-            objects = [*map(selection.make, *columns)]
+            objects = [*map(selection.make, *columns, strict=False)]
             for child in selection.resolved:
                 self.jobs.append((child, rows, objects))
             return objects

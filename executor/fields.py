@@ -1,17 +1,16 @@
 """Declaring Strawberry fields whose resolvers take a vector of parents: all those at one level."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import strawberry
 from strawberry.types.fields.resolver import Signature
 
-Parents: TypeAlias = Sequence[Any]
+type Parents = Sequence[Any]
 
 if TYPE_CHECKING:
-    _T = TypeVar("_T")
-    Vector: TypeAlias = _T | Any
-    Value: TypeAlias = _T | Any
+    type Vector[T] = T | Any
+    type Value[T] = T | Any
 else:
 
     class Vector:
@@ -36,7 +35,7 @@ class Several(list[Any]):
 
 
 # The keys of a row that some fields read. None stands for any.
-Reads: TypeAlias = frozenset[str] | None
+type Reads = frozenset[str] | None
 
 
 class Deferred(NamedTuple):

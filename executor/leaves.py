@@ -7,7 +7,7 @@ That vector then goes through `serialise_one`, which is graphql-core's behaviour
 
 from collections.abc import Callable, Sequence
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 from graphql import (
     GRAPHQL_MAX_INT,
@@ -22,8 +22,8 @@ from graphql import (
 )
 from msgspec import Raw, json
 
-Serialised: TypeAlias = tuple[Sequence[Any], int] | None
-Serialiser: TypeAlias = Callable[[Sequence[Any]], Serialised]
+type Serialised = tuple[Sequence[Any], int] | None
+type Serialiser = Callable[[Sequence[Any]], Serialised]
 
 _TEXT = frozenset({str, Raw})
 

@@ -28,7 +28,7 @@ LEAF, LIST, OBJECT, ABSTRACT = Kind
 class Shape:
     __slots__ = ("item", "kind", "required", "serialise", "type")
 
-    item: "Shape"
+    item: Shape
     serialise: leaves.Serialiser
 
     def __init__(self, output: GraphQLOutputType) -> None:

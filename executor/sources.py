@@ -18,7 +18,7 @@ class IndexedSource(Source):
         return SourceLocation(line, position + 1 - self._line_starts[line - 1])
 
     @cached_property
-    def _line_starts(self) -> "array[int]":
+    def _line_starts(self) -> array[int]:
         return array("I", [0, *map(re.Match.end, _NEWLINE.finditer(self.body))])
 
 

@@ -88,7 +88,7 @@ def document(cell: Cell) -> Any:
     """The JSON in a cell, fit to be stored. If it is malformed, the cell's text."""
     try:
         return cell and values.storable(_decode(cell))
-    except (ValueError, ArithmeticError, RecursionError):
+    except ValueError, ArithmeticError, RecursionError:
         return values.storable(cell)
 
 

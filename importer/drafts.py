@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sqlalchemy import Table
 
@@ -12,10 +12,8 @@ from .findings import Finding
 from .reports import Adjustment, Reason, Tally
 from .rows import Cell, LegacyRow
 
-SomeRow = TypeVar("SomeRow", bound=LegacyRow)
-Parsed = TypeVar("Parsed")
 # A row of one of our tables. All the records of a table have the same keys.
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 
 class Draft:
@@ -61,7 +59,9 @@ class Draft:
         self.report(findings.unreadable(self.root, row, why))
         self.leave([row], Reason.UNREADABLE)
 
-    def readable(self, rows: Iterable[SomeRow], read: Callable[[SomeRow], Parsed]) -> Iterator[Parsed]:
+    def readable[SomeRow: LegacyRow, Parsed](
+        self, rows: Iterable[SomeRow], read: Callable[[SomeRow], Parsed]
+    ) -> Iterator[Parsed]:
         """What `read` makes of each row. The rows that it cannot read are reported and left behind."""
         keys: set[tuple[Cell, ...]] = set()
         for row in rows:

@@ -40,7 +40,7 @@ class Taken(NamedTuple):
         yield from self.runs.values()
         yield from self.sessions.values()
 
-    def without(self, given_up: Container[str | None]) -> "Taken":
+    def without(self, given_up: Container[str | None]) -> Taken:
         """What is still taken once these Conversations are emptied. None stands for the orphans."""
 
         def rest(holders: dict[str, Holder]) -> dict[str, Holder]:

@@ -40,7 +40,7 @@ Progress = Callable[[int, int], object]
 
 
 @contextmanager
-def read(file: Path, keep_live: Iterable[str] = (), refresh: bool = False) -> Iterator["Import"]:
+def read(file: Path, keep_live: Iterable[str] = (), refresh: bool = False) -> Iterator[Import]:
     """Take the snapshot. Whatever is wrong with the file or the choices is refused here, before any write."""
     with source.snapshot(file) as (scratch, totals):
         units = Units(scratch)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import TypeAlias
 
 from ..db.ownership import members
 from . import cells, findings, rows
@@ -15,7 +14,7 @@ from .sessions import Session
 from .units import Unit
 
 # A Run's id and a member id.
-Seat: TypeAlias = tuple[Cell, Cell]
+type Seat = tuple[Cell, Cell]
 
 
 def apply(

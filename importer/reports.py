@@ -56,7 +56,7 @@ class Tally:
     left_behind: Counter[tuple[str, Reason]] = field(default_factory=Counter)
     adjusted: Counter[Adjustment] = field(default_factory=Counter)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.conversations += other.conversations
         self.refreshed += other.refreshed
         self.imported.update(other.imported)

@@ -1,6 +1,6 @@
 """The legacy rows, as they are read: every cell is text or null, and may hold anything."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 RUNS = "agent_org_runs"
 SESSIONS = "agent_sessions"
@@ -13,7 +13,7 @@ TASKS = "agent_org_tasks"
 APPROVALS = "agent_org_plan_approvals"
 TABLES = (RUNS, SESSIONS, CODE_SESSIONS, MAPPINGS, TURNS, MAIL, RESOLUTIONS, TASKS, APPROVALS)
 
-Cell: TypeAlias = Any
+type Cell = Any
 
 
 class Run(NamedTuple):
@@ -191,4 +191,4 @@ class Approval(NamedTuple):
         return (self.approval_id,)
 
 
-LegacyRow: TypeAlias = Run | Session | Mapping | Turn | Mail | Task | Approval
+type LegacyRow = Run | Session | Mapping | Turn | Mail | Task | Approval

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..db import tables
 from ..db.enums import LIVE_STATUSES
@@ -17,7 +17,7 @@ from .rows import Cell
 
 STATUSES = cells.statuses("starting running paused completed failed cancelled abandoned")
 _POLICIES = ("COORDINATOR", "USER", "AUTOMATIC")
-_Team: TypeAlias = tuple[Any, rosters.Roster | None]
+type _Team = tuple[Any, rosters.Roster | None]
 
 
 @dataclass

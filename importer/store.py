@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import asyncpg
 from sqlalchemy import Column, and_, case, exists, func, or_, select, true
 
 from ..db import tables
-from ..db.engine.statements import Call, Query, T, among, statement
+from ..db.engine.statements import Call, Query, among, statement
 from ..db.enums import AnomalyKind, EventKind
 from ..db.errors import Code, Refusal
 from ..db.ownership import anomalies, retired_ids
@@ -45,7 +45,7 @@ SELECT pg_advisory_xact_lock(hashtext('agent_org_import'), 0)"""
 
 
 _session, _conversation, _run = tables.sessions.c, tables.conversations.c, tables.runs.c
-_Held: TypeAlias = tuple[str, str, str | None]
+_Held = tuple[str, str, str | None]
 
 
 def _holders(
@@ -149,7 +149,7 @@ class Store:
             await self._connection.execute(PREPARE)
             yield
 
-    async def _fetch(self, call: Call[T]) -> list[T]:
+    async def _fetch[T](self, call: Call[T]) -> list[T]:
         return [] if self._connection is None else await self._connection.fetch(*call.bound())
 
     async def _change(self, change: Callable[[list[str]], Call[Any]], ids: list[str]) -> None:

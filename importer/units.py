@@ -133,7 +133,7 @@ class Unit(NamedTuple):
             self.sessions, self.runs, self.turns, self.mail, self.tasks, self.approvals, self.mappings
         )
 
-    def as_first_release_read_it(self) -> "Unit":
+    def as_first_release_read_it(self) -> Unit:
         """Release 0.1.0 read no mappings, no lineage and no later teams."""
         runs = [rows.Run(*run.without_lineage()) for run in self.runs]
         return _unit([self.sessions, runs, self.turns, self.mail, self.tasks, self.approvals, []], False)
@@ -187,7 +187,12 @@ class Units:
             shared: dict[Cell, Cell] = {}
             for index, (kind, group) in enumerate(zip(_STREAMS, pending, strict=True)):
                 if group is not None and group[0] == unit:
-                    found.append([kind._make(map(shared.setdefault, row[1:], row[1:])) for row in group[1]])
+                    found.append(
+                        [
+                            kind._make(map(shared.setdefault, row[1:], row[1:], strict=True))
+                            for row in group[1]
+                        ]
+                    )
                     pending[index] = next(streams[index], None)
                 else:
                     found.append([])

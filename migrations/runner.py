@@ -8,6 +8,9 @@ from uuid import uuid4
 import asyncpg
 from sqlalchemy import Connection, NullPool
 from sqlalchemy.exc import DBAPIError
+lazy from alembic import command
+lazy from alembic.config import Config
+lazy from sqlalchemy.ext.asyncio import create_async_engine
 
 from ..db.engine import connections
 from ..db.errors import Code, Refusal
@@ -51,8 +54,6 @@ async def _wait_for_turn(guard: asyncpg.Connection) -> None:
 
 async def _apply(url: str, is_new: bool) -> None:
     """A new database is made in one transaction. An upgrade is not, so that servers can go on writing."""
-    from sqlalchemy.ext.asyncio import create_async_engine
-
     engine = create_async_engine(
         "postgresql+asyncpg://",
         poolclass=NullPool,
@@ -115,9 +116,6 @@ def check_server(connection: asyncpg.Connection) -> None:
 
 
 def _upgrade(connection: Connection, is_new: bool) -> None:
-    from alembic import command
-    from alembic.config import Config
-
     config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE, "is_new": is_new})
     config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")

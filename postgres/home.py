@@ -133,7 +133,7 @@ class Home:
                 probe.connect(str(self.socket.resolve() / _SOCKET_FILE))
             lines = (self.data / "postmaster.pid").read_bytes().splitlines()
             return int(lines[0]), lines[-1].strip().decode(errors="replace")
-        except (OSError, IndexError):
+        except OSError, IndexError:
             return None
 
     def inherit_pid_file(self) -> None:

@@ -64,11 +64,11 @@ class Context:
         self.scope: Scope | None = actor.scope if is_root else None
         self._columns = columns
 
-    def for_field(self, columns: Wanted, is_root: bool) -> "Context":
+    def for_field(self, columns: Wanted, is_root: bool) -> Context:
         """The executor calls this for each field, with the columns that the fields beneath it read."""
         return Context(self.services, self.actor, self.account, self.exchange, columns, is_root)
 
-    def with_scope_checked(self, checked: bool) -> "Context":
+    def with_scope_checked(self, checked: bool) -> Context:
         return self.for_field(self._columns, checked)
 
     def reader(self) -> Reader:

@@ -21,6 +21,6 @@ def decode(text: str) -> list[str] | None:
         return None
     try:
         parts = [identifier(part, "id") for part in b64decode(text).decode().split(_SEPARATOR)]
-    except (ValueError, Refusal):
+    except ValueError, Refusal:
         return None
     return parts if encode(*parts) == text else None

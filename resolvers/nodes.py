@@ -43,7 +43,7 @@ def ids(type_name: str) -> Resolver:
             map(str, map(itemgetter(name), rows)) if name == "sequence" else map(itemgetter(name), rows)
             for name in names
         )
-        return list(map(global_ids.encode, [type_name] * len(rows), *parts))
+        return list(map(global_ids.encode, [type_name] * len(rows), *parts, strict=True))
 
     return Resolver(resolve, reads=frozenset(names))
 

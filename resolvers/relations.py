@@ -49,7 +49,7 @@ def usually_short(start: ListLookup[..., Any], whole: ListLookup[..., Any], key_
             return found
         long = [each for each, items in zip(keys, found, strict=True) if len(items) == start.rows_per_key]
         again = dict(zip(long, await context.load(whole, long), strict=True))
-        return list(map(again.get, keys, found))
+        return list(map(again.get, keys, found, strict=True))
 
     return Resolver(resolve, reads=frozenset({key_name}))
 

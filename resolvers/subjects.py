@@ -137,7 +137,7 @@ async def _subjects(events: Parents, context: Context) -> list[list[Typed]]:
         context.account.note(_SUBJECT_BYTES * len(changed))
         return changed
 
-    wanted = await asyncio.gather(*map(of, events, await _details(events, context)))
+    wanted = await asyncio.gather(*map(of, events, await _details(events, context), strict=True))
     keys: dict[str, list[Any]] = defaultdict(list)
     for type_name, key in dict.fromkeys(subject for subjects in wanted for subject in subjects):
         keys[type_name].append(key)

@@ -71,7 +71,7 @@ class Subscription:
         after_sequence: Annotated[
             int | None, argument("Start after this Event. By default, start now.")
         ] = None,
-    ) -> AsyncGenerator[Value[Event], None]:
+    ) -> AsyncGenerator[Value[Event]]:
         latest = await fields.by_id(changes.LATEST, context, conversation_id, "conversationId")
         if latest is None:
             raise not_found("Conversation", conversation_id, "conversationId")
@@ -89,7 +89,7 @@ class Subscription:
     @staticmethod
     async def conversation_changes(
         context: Context, tenant: Annotated[str | None, argument("Only this tenant's.")] = None
-    ) -> AsyncGenerator[Value[ConversationChange], None]:
+    ) -> AsyncGenerator[Value[ConversationChange]]:
         tenant, started = (
             inputs.optional_identifier(tenant, "tenant"),
             (context.exchange or Exchange()).note_subscribed,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import strawberry
 from strawberry.types.fields.resolver import Signature
@@ -13,8 +13,6 @@ from ..resolvers import paging, relations
 from ..resolvers.context import Context
 from ..resolvers.paging import Filtered, Paging
 from .declarations import argument, field, resolved
-
-T = TypeVar("T")
 
 _PAGING = {
     "first": Annotated[
@@ -47,13 +45,13 @@ class PageInfo:
 
 
 @strawberry.type(description="An object with its place in a connection.")
-class Edge(Generic[T]):
+class Edge[T]:
     cursor: str = field("This place. It stays valid when objects are added, and when this one is deleted.")
     node: T = field("The object at this place.")
 
 
 @strawberry.type(description="One page of a list. It costs the same at any depth.")
-class Connection(Generic[T]):
+class Connection[T]:
     edges: list[Edge[T]] = _of_page(paging.edges, "The page's objects, each with its cursor.")
     nodes: list[T] = field("The page's objects, without cursors.")
     page_info: PageInfo = resolved(relations.ITSELF, "How to get the neighbouring pages.")

@@ -84,7 +84,7 @@ class Api:
         """Executes a query or a mutation."""
         try:
             result = await bound.execute(Context(self._services, actor, account, exchange), None, account)
-        except (asyncio.CancelledError, Refusal):
+        except asyncio.CancelledError, Refusal:
             for undo in exchange.if_abandoned if exchange else ():
                 undo()
             raise

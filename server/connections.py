@@ -31,12 +31,12 @@ class Connections:
         self._most = self._sweep_at = most_busy + MOST_IDLE
         self._handshakes: deque[Callable[[], None]] = deque()
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: Connection) -> None:
         if len(self.open) >= self._sweep_at:
             self._close_some_idle()
         self.open.add(connection)
 
-    def note_in_headers(self, connection: "Connection") -> None:
+    def note_in_headers(self, connection: Connection) -> None:
         self.in_headers[connection] = None
         if len(self.in_headers) > MOST_IN_HEADERS:
             del self.in_headers[oldest := next(iter(self.in_headers))]
@@ -79,7 +79,7 @@ class Connection(asyncio.BufferedProtocol):
         self.is_behind = False
 
     @staticmethod
-    def of(scope: Scope) -> "Connection":
+    def of(scope: Scope) -> Connection:
         return scope["state"]["connection"]
 
     def when_sent(self, call: Callable[[], object]) -> None:

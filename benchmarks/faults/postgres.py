@@ -30,7 +30,7 @@ log_min_messages = log
 """
 
 
-def _url(nodes: list["Node"], **parameters: str) -> str:
+def _url(nodes: list[Node], **parameters: str) -> str:
     keywords = {"host": ",".join(str(node.folder) for node in nodes), "port": "5432", "dbname": "postgres"}
     return f"postgresql://?{urlencode(keywords | {'user': 'runroster'} | parameters, quote_via=quote)}"
 
@@ -50,12 +50,12 @@ class Node:
         with (self.data / "postgresql.conf").open("a") as configuration:
             configuration.write(_CONFIGURATION)
 
-    async def copy(self, primary: "Node") -> None:
+    async def copy(self, primary: Node) -> None:
         shutil.rmtree(self.data, ignore_errors=True)
         await self._run("pg_basebackup", f"--dbname={primary.url}", "--checkpoint=fast")
         (self.data / "standby.signal").touch()
 
-    async def start(self, peer: "Node") -> None:
+    async def start(self, peer: Node) -> None:
         """A primary ignores `primary_conninfo`, so both nodes start alike."""
         source = _url([peer], application_name="standby")
         self._start("postgres", f"--unix_socket_directories={self.folder}", f"--primary_conninfo={source}")

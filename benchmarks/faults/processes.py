@@ -5,11 +5,9 @@ import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
-
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 120
 
@@ -18,7 +16,7 @@ class Stuck(Exception):
     """The trial cannot go on."""
 
 
-async def until(condition: Callable[[], Awaitable[T | None]], what: str) -> T:
+async def until[T](condition: Callable[[], Awaitable[T | None]], what: str) -> T:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := await condition()):
         if time.monotonic() > deadline:

@@ -96,6 +96,6 @@ class Writer:
                 head = await reader.readuntil(b"\r\n\r\n")
                 (length,) = _LENGTH.findall(head)
                 return msgspec.json.decode(await reader.readexactly(int(length)))
-        except (OSError, asyncio.IncompleteReadError):
+        except OSError, asyncio.IncompleteReadError:
             self.hang_up()
             return None

@@ -63,7 +63,7 @@ class Scene:
     def do(self, name: str, **fields: Any) -> Any:
         return self.clients.over_http(mutation(name, fields))[name]
 
-    def play(self, steps: str) -> "Scene":
+    def play(self, steps: str) -> Scene:
         for step in steps.split():
             getattr(self, step)()
         return self

@@ -15,7 +15,7 @@ from typing import Any, Self
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
 from . import documents
-from .documents import Mutation, Result
+from .documents import Mutation
 from .errors import RunrosterError
 from .records import (
     Approval,
@@ -39,7 +39,7 @@ from .records import (
     TurnState,
     Wake,
 )
-from .shapes import Record, as_input, camel_case, read
+from .shapes import as_input, camel_case, read
 from .transport import Transport
 
 COORDINATOR = "coordinator"
@@ -408,7 +408,7 @@ class Client:
     async def revoke_token(self, token_id: str) -> None:
         await self._write(documents.REVOKE_TOKEN, locals())
 
-    async def _write(
+    async def _write[Result](
         self,
         mutation: Mutation[Result],
         arguments: dict[str, Any],
@@ -433,7 +433,9 @@ class Client:
     def _read(self, document: str, variables: Json) -> Awaitable[Json]:
         return self._transport.request(document, variables, self._retry_seconds, shared=False)
 
-    async def _pages(self, document: str, record: type[Record], variables: Json) -> AsyncGenerator[Record]:
+    async def _pages[Record](
+        self, document: str, record: type[Record], variables: Json
+    ) -> AsyncGenerator[Record]:
         first, after = PAGE_SIZE, None
         while True:
             try:

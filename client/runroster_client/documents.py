@@ -2,25 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .records import Approval, Conversation, Event, Json, Run, Task, Token, TurnState, Wake
 from .shapes import read, selection
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True, slots=True)
-class _Payload(Generic[Result]):
+class _Payload[Result]:
     selection: str
     read: Callable[[Json], Result]
 
 
-def _one(field: str, record: type[Result]) -> _Payload[Result]:
+def _one[Result](field: str, record: type[Result]) -> _Payload[Result]:
     return _Payload(f"{field} {{ {selection(record)} }}", lambda payload: read(record, payload[field]))
 
 
-def _many(field: str, record: type[Result]) -> _Payload[list[Result]]:
+def _many[Result](field: str, record: type[Result]) -> _Payload[list[Result]]:
     return _Payload(
         _one(field, record).selection, lambda payload: [read(record, it) for it in payload[field]]
     )
@@ -35,7 +33,7 @@ _CONVERSATION, _RUN = _one("conversation", Conversation), _one("run", Run)
 _TURN, _APPROVAL = _one("turn", TurnState), _one("approval", Approval)
 
 
-class Mutation(Generic[Result]):
+class Mutation[Result]:
     """`key` is the input field by which the server knows a repeat. The client makes one if it is left out."""
 
     def __init__(

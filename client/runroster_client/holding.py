@@ -50,7 +50,7 @@ class Hold:
     # No later than the server's own start of the lease.
     renewed_at: float
     # None for a wake. A subagent's Turn has the Turn that spawned it.
-    parent: "Hold | None" = None
+    parent: Hold | None = None
     # A subagent's Turn is held from before the server has it.
     is_open: bool = True
     # True once the Turn itself is pausing or ending its Run, which is then no reason to interrupt it.

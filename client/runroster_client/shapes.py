@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from .records import Json
-
-Record = TypeVar("Record")
 
 
 class _Field(NamedTuple):
@@ -53,7 +51,7 @@ def selection(record: type) -> str:
     return " ".join(parts)
 
 
-def read(record: type[Record], answer: Json) -> Record:
+def read[Record](record: type[Record], answer: Json) -> Record:
     values = []
     for path, _, convert in _fields(record):
         value: Any = answer

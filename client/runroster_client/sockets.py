@@ -88,7 +88,7 @@ class SharedSocket:
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
             await self._socket.send_str(f'{{"type":"subscribe","id":"{number}","payload":{body}}}')
-        except (aiohttp.ClientError, OSError):
+        except aiohttp.ClientError, OSError:
             return None
         return await answer
 

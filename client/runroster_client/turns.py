@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import wraps
 from time import monotonic
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 from uuid import uuid4
 
 from .client import COORDINATOR, Client
@@ -16,20 +16,18 @@ from .records import Approval, Json, Run, Wake
 
 logger = logging.getLogger(__name__)
 
-Rest = ParamSpec("Rest")
-Result = TypeVar("Result")
 
 # Unread mail may be the coordinator's own, which no wait inside its Turn can clear.
 _SECONDS_TO_WAIT_FOR = {"ACTIVE_TURNS": 30, "UNREAD_MESSAGES": 1}
 
 
-def _in_run(
+def _in_run[**Rest, Result](
     method: Callable[Concatenate[Client, str, Rest], Result],
-) -> Callable[Concatenate["Turn", Rest], Result]:
+) -> Callable[Concatenate[Turn, Rest], Result]:
     """That method of Client, as this Turn and for its Run."""
 
     @wraps(method)
-    def call(turn: "Turn", /, *arguments: Rest.args, **keywords: Rest.kwargs) -> Result:
+    def call(turn: Turn, /, *arguments: Rest.args, **keywords: Rest.kwargs) -> Result:
         return method(turn._as_itself(), turn.run_id, *arguments, **keywords)
 
     return call
@@ -134,7 +132,7 @@ class Turn:
     @asynccontextmanager
     async def spawn(
         self, agent_id: str | None = None, *, title: str | None = None, metadata: Json | None = None
-    ) -> AsyncIterator["Turn"]:
+    ) -> AsyncIterator[Turn]:
         """Maps a new subagent and holds a Turn of it for the block, which finishes it by how it ends."""
         holder, roster = self._holder, self._as_itself()
         session_id = await roster.map_subagent_session(

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 from uuid import uuid4
 
 from .client import Client
@@ -21,7 +20,6 @@ from .turns import Turn
 logger = logging.getLogger(__name__)
 
 Handler = Callable[[Turn], Awaitable[object]]
-SomeHandler = TypeVar("SomeHandler", bound=Handler)
 
 MOST_WAKES_PER_CLAIM = 100
 # Well within the 30 s after which many proxies give up.
@@ -51,7 +49,7 @@ class Worker:
         self._stop_asked: asyncio.Future[float] | None = None
         self._stopped = asyncio.Event()
 
-    def agent(self, agent_id: str) -> Callable[[SomeHandler], SomeHandler]:
+    def agent[SomeHandler: Handler](self, agent_id: str) -> Callable[[SomeHandler], SomeHandler]:
         """Registers the handler for the wakes of Sessions with this `agentId`."""
         if not isinstance(agent_id, str):
             raise TypeError('Name the agent, as in @worker.agent("writer").')
@@ -164,7 +162,7 @@ class Worker:
         try:
             async with self._holder.working(hold):
                 await self._handlers[wake.agent_id or ""](turn)
-        except (Exception, asyncio.CancelledError, BaseExceptionGroup):
+        except Exception, asyncio.CancelledError, BaseExceptionGroup:
             if hold.ending and hold.ending.outcome == "FAILED":
                 logger.exception("%r failed on attempt %d", turn, wake.attempt)
         self._free_slot(asyncio.current_task())

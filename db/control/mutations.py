@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable
 from ..actors import Actor
 from ..engine import transactions
 from ..engine.database import Database
-from ..engine.statements import T
 from ..engine.writes import Write
 from ..rows import TurnKey
 from ..work import idleness, notices
 
 
-async def run(
+async def run[T](
     database: Database,
     actor: Actor,
     rule: Callable[[Write], Awaitable[T]],

@@ -157,7 +157,7 @@ class Batches:
             jobs.extend(self._take())
             try:
                 await _run_together(connection, jobs)
-            except (asyncpg.PostgresError, ValueError):
+            except asyncpg.PostgresError, ValueError:
                 raise CannotShare from None
 
         failure = None

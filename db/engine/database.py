@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import asyncpg
 
@@ -16,8 +16,6 @@ from . import batches, connections, lines, outages, poolers, pools
 from .doorbell import Doorbell, Listener
 from .shares import Slots
 from .statements import Call
-
-T = TypeVar("T")
 
 STATEMENT_SECONDS = 10
 LOCK_SECONDS = 5
@@ -122,7 +120,7 @@ class Database:
             await self._pool.expire()
             raise outages.read_only()
 
-    def fetch(self, call: Call[T]) -> Awaitable[list[T]]:
+    def fetch[T](self, call: Call[T]) -> Awaitable[list[T]]:
         return self.fetch_sql(*call.bound())
 
     def fetch_sql(self, text: str, *arguments: Any) -> Awaitable[list[Any]]:
@@ -138,7 +136,7 @@ class Database:
         """Pass it the rings of every replica. A pooler in transaction mode delivers only this process's."""
         self.doorbell.add_listener(listener, None if self.behind_pooler else self.url)
 
-    async def write(self, party: Party, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    async def write[T](self, party: Party, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         """The transaction of a single write."""
         if not self._single_slots.try_to_take(party):
             await self.wait_for(self._single_slots, party)
@@ -150,7 +148,7 @@ class Database:
     def wait_for(self, slots: Slots, party: Party) -> Awaitable[None]:
         return self._pool.wait_for(partial(slots.acquire, party))
 
-    async def transaction(
+    async def transaction[T](
         self, work: Callable[[asyncpg.Connection], Awaitable[T]], lock_timeout: str = ""
     ) -> T:
         await self._take(self._write_slots)
@@ -159,7 +157,7 @@ class Database:
         finally:
             self._write_slots.release()
 
-    async def _transact(
+    async def _transact[T](
         self,
         work: Callable[[asyncpg.Connection], Awaitable[T]],
         lock_timeout: str,
@@ -178,7 +176,7 @@ class Database:
     def _take(self, slots: asyncio.Semaphore) -> Awaitable[object]:
         return self._pool.wait_for(slots.acquire) if slots.locked() else slots.acquire()
 
-    async def _use(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    async def _use[T](self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         try:
             return await self._pool.use(work)
         except pools.OUTAGES as error:

@@ -21,7 +21,6 @@ from ..times import Time
 from . import states
 from .lookups import Lookup
 from .scopes import Scoped
-from .statements import P, R, T
 
 
 class Locked(Row):
@@ -54,7 +53,7 @@ def lock_of(conversation_id: Expression) -> FromClause:
 NOW = func.clock_timestamp().label("now")
 
 
-class Lock(Scoped[P, R]):
+class Lock[**P, R](Scoped[P, R]):
     """For `Write.lock`. The body's query names the Conversation in its column `conversation_id`."""
 
     def __init__(
@@ -70,7 +69,7 @@ class Lock(Scoped[P, R]):
         return found.outerjoin(locked, true()).add_columns(*list(locked.c)[:-1], is_stale, NOW)
 
 
-def _locking(
+def _locking[T, **P](
     row: type[T], query: SelectQuery, key: Expression, missing: Callable[..., Refusal]
 ) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
     def declare(more_columns: Callable[P, list[Expression]]) -> Lock[P, T]:
@@ -84,14 +83,14 @@ def _locking(
     return declare
 
 
-def on_conversation(row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
+def on_conversation[T, **P](row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
     """For a function that takes a Conversation's id first, and returns the further columns to read."""
     key = conversations.c.conversation_id
     query = select(key).where(visibility.CONVERSATION)
     return _locking(row, query, key, lambda given, *_: not_found("Conversation", given, "conversationId"))
 
 
-def on_run(row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
+def on_run[T, **P](row: type[T]) -> Callable[[Callable[P, list[Expression]]], Lock[P, T]]:
     """For a function that takes a Run's id first, and returns the columns to read beside `RunRow`'s."""
     query = select(*(runs.c[name] for name in RunRow.__annotations__)).where(visibility.RUN)
     return _locking(row, query, runs.c.run_id, lambda given, *_: not_found("Run", given, "runId"))

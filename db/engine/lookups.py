@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from operator import eq, itemgetter
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from sqlalchemy import Table, Text, select, true
 
@@ -13,16 +13,15 @@ from ..plans import Index
 from ..rows import Row
 from ..tables import SelectQuery, TableColumn
 from .database import Database
-from .statements import P, R, T
 from .vectors import Vectorised
 
 # The columns that a caller will read. None is all of them.
-Wanted: TypeAlias = frozenset[str] | None
+type Wanted = frozenset[str] | None
 
 _key_number = itemgetter(0)
 
 
-class Lookup(Vectorised[P, R]):
+class Lookup[**P, R](Vectorised[P, R]):
     """At most one row for each key. The body is the query for one key, and a key of several parts is a tuple."""
 
     missing: ClassVar[Any] = None
@@ -54,7 +53,7 @@ class Lookup(Vectorised[P, R]):
         return {keys[row[0] - 1]: row for row in rows}
 
 
-class ListLookup(Lookup[P, R]):
+class ListLookup[**P, R](Lookup[P, R]):
     """A list of rows for each key, in the query's own order, which a lateral join keeps."""
 
     missing = ()
@@ -82,23 +81,23 @@ def _narrowed(lookup: Lookup[..., Any], columns: Wanted) -> str:
     return f"SELECT {', '.join(kept)} FROM ({text}) AS whole"
 
 
-def lookup(row: type[T]) -> Callable[[Callable[P, SelectQuery]], Lookup[P, T]]:
+def lookup[T, **P](row: type[T]) -> Callable[[Callable[P, SelectQuery]], Lookup[P, T]]:
     return lambda build: Lookup(build, row)
 
 
-def list_lookup(row: type[T]) -> Callable[[Callable[P, SelectQuery]], ListLookup[P, T]]:
+def list_lookup[T, **P](row: type[T]) -> Callable[[Callable[P, SelectQuery]], ListLookup[P, T]]:
     return lambda build: ListLookup(build, row)
 
 
-def by(row: type[T], query: SelectQuery, *columns: TableColumn, home: str | None = None) -> Lookup[..., T]:
+def by[T](row: type[T], query: SelectQuery, *columns: TableColumn, home: str | None = None) -> Lookup[..., T]:
     """The row of `query` whose `columns` equal the key."""
     types = {column.name: Text() if isinstance(column.type, Text) else column.type for column in columns}
-    found = Lookup(lambda *key: query.where(*map(eq, columns, key)), row, types)
+    found = Lookup(lambda *key: query.where(*map(eq, columns, key, strict=True)), row, types)
     found.home = home
     return found
 
 
-def through(
+def through[T](
     row: type[T], query: SelectQuery, index: Index, width: int, backward: bool = False
 ) -> Lookup[..., T]:
     """The first row of `query` that has the key in so many of the index's first columns."""

@@ -7,13 +7,13 @@ change joins a statement only if it uses no table that the statement already wri
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from .statements import Call, Statement
 from .vectors import Change
 
 # The changes that one statement makes, each with the arguments of its calls.
-Stage: TypeAlias = dict[Change[...], list[tuple[Any, ...]]]
+type Stage = dict[Change[...], list[tuple[Any, ...]]]
 
 
 class Pending:

@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import asyncpg
 
 from ..errors import unavailable
-
-T = TypeVar("T")
 
 WAIT_SECONDS = 3
 CLEANUP_SECONDS = 2
@@ -67,7 +65,7 @@ class Pool:
         size = self._pool.get_size()
         return size, size - self._pool.get_idle_size() - (self._spare is not None), self._waiting
 
-    async def use(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
+    async def use[T](self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
         pool, generation = self._pool, self._generation
         # Timers are a good part of a statement's cost, so they are set only where there may be a wait.
         connection: Any = self._take_spare() or await (
@@ -84,7 +82,7 @@ class Pool:
             await self._release(connection, None)
         return result
 
-    async def wait_for(self, acquire: Callable[[], Awaitable[T]]) -> T:
+    async def wait_for[T](self, acquire: Callable[[], Awaitable[T]]) -> T:
         self._waiting += 1
         limit = asyncio.timeout(WAIT_SECONDS)
         outside = _wait_limit.set(limit)

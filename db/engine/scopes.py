@@ -10,10 +10,9 @@ from sqlalchemy import FromClause, Text, literal_column, or_, select, true
 
 from ..tables import Expression, SelectQuery, conversations
 from .lookups import Lookup
-from .statements import P, R
 
 
-class Scoped(Lookup[P, R]):
+class Scoped[**P, R](Lookup[P, R]):
     """A lookup whose key ends with the two parts of a `Scope`, and which finds only what that covers.
 
     With both null it finds everything that is in a Conversation.

@@ -3,14 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from ..actors import Party
 
-T = TypeVar("T")
 
-
-class FairQueue(Generic[T]):
+class FairQueue[T]:
     """Families take turns, and so do the members within each. One member's items keep their order."""
 
     __slots__ = ("families",)

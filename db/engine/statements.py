@@ -16,7 +16,7 @@ from enum import StrEnum
 from functools import cached_property
 from inspect import signature
 from types import NoneType, UnionType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from sqlalchemy import (
     BindParameter,
@@ -38,13 +38,9 @@ from sqlalchemy.types import TypeEngine
 from ..tables import Expression, SelectQuery, Timestamp
 from ..times import Time
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
-T = TypeVar("T")
-
-Query: TypeAlias = SelectQuery | Insert | Update | Delete
+type Query = SelectQuery | Insert | Update | Delete
 # A statement's text parameter, or a column that holds text.
-TextValue: TypeAlias = str | Expression
+type TextValue = str | Expression
 
 _DIALECT = dialect()
 _SQL_TYPES = {Time: Timestamp, int: Integer(), bool: Boolean(), bytes: LargeBinary()}
@@ -61,7 +57,7 @@ def among(column: Expression, values: Sequence[str] | None) -> Expression:
 
 
 def sql_type(annotation: Any) -> TypeEngine[Any]:
-    if get_origin(annotation) in (Union, UnionType):
+    if isinstance(annotation, UnionType):
         (annotation,) = set(get_args(annotation)) - {NoneType}
     if get_origin(annotation) in (list, Sequence):
         return ARRAY(sql_type(get_args(annotation)[0]))
@@ -93,10 +89,10 @@ class Compiled(NamedTuple):
     written: frozenset[str]
 
 
-class Call(NamedTuple, Generic[R]):
+class Call[R](NamedTuple):
     """A statement with its arguments."""
 
-    statement: "Statement[..., R]"
+    statement: Statement[..., R]
     arguments: tuple[Any, ...]
 
     def bound(self) -> tuple[Any, ...]:
@@ -104,7 +100,7 @@ class Call(NamedTuple, Generic[R]):
         return self.statement.compiled.text, *self.statement.encode([self.arguments])
 
 
-class Statement(Generic[P, R]):
+class Statement[**P, R]:
     def __init__(self, build: Callable[P, Any], row: type[R], types: dict[str, Any] | None = None) -> None:
         self.build: Callable[..., Any] = build
         self.row = row
@@ -137,6 +133,6 @@ class Statement(Generic[P, R]):
         return Compiled(text, columns, frozenset(re.findall(r"agent_org_\w+", text)), frozenset(written))
 
 
-def statement(row: type[T] = NoneType) -> Callable[[Callable[P, Query]], Statement[P, T]]:
+def statement[**P, T](row: type[T] = NoneType) -> Callable[[Callable[P, Query]], Statement[P, T]]:
     """`row` is a TypedDict, or a tuple type for rows that are only unpacked."""
     return lambda build: Statement(build, row)

@@ -16,7 +16,7 @@ from .batches import Alone, CannotShare, Channel
 from .database import LOCK_SECONDS, Database
 from .lines import Busy, Place, StillBusy
 from .pending import Stage
-from .statements import Query, T, statement
+from .statements import Query, statement
 from .writes import Write
 
 ATTEMPTS = 3
@@ -37,7 +37,7 @@ def _wait_for_lock(conversation_id: str, timeout: str) -> Query:
     return select(func.set_config("lock_timeout", f"{LOCK_SECONDS}s", True)).select_from(locked)
 
 
-async def run(
+async def run[T](
     database: Database,
     actor: Actor,
     rule: Callable[[Write], Awaitable[T]],
@@ -67,7 +67,7 @@ async def run(
 class _Attempts:
     __slots__ = ("_actor", "_as_turn", "_database", "_rule", "place")
 
-    def __init__(
+    def __init__[T](
         self, database: Database, actor: Actor, rule: Callable[[Write], Awaitable[T]], as_turn: TurnKey | None
     ) -> None:
         self._database, self._actor, self._rule, self._as_turn = database, actor, rule, as_turn

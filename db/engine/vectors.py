@@ -12,13 +12,13 @@ from sqlalchemy.sql.visitors import replacement_traverse
 
 from ..plans import is_only
 from ..tables import Expression, Texts
-from .statements import P, Query, R, Statement
+from .statements import Query, Statement
 
 # PostgreSQL has no arrays of uneven arrays, so a list of ids travels as one text. Ids hold no control characters.
 SEPARATOR = "\n"
 
 
-class Vectorised(Statement[P, R]):
+class Vectorised[**P, R](Statement[P, R]):
     """Its body gets the columns of a table that has a row for each call."""
 
     @cached_property
@@ -49,7 +49,7 @@ class Vectorised(Statement[P, R]):
         return calls, arguments
 
 
-class Change(Vectorised[P, None]):
+class Change[**P](Vectorised[P, None]):
     """An INSERT, UPDATE or DELETE that returns nothing, for `Write.apply`."""
 
     def query(self) -> Query:
@@ -74,7 +74,7 @@ class Change(Vectorised[P, None]):
         return self.compiled.text.startswith("INSERT") and "DO UPDATE" not in self.compiled.text
 
 
-def change(build: Callable[P, Query]) -> Change[P]:
+def change[**P](build: Callable[P, Query]) -> Change[P]:
     return Change(build, NoneType)
 
 

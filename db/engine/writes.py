@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import asyncpg
 
@@ -19,11 +19,9 @@ from .batches import Channel
 from .lines import Busy, Place
 from .locks import Lock, Locked
 from .lookups import Lookup
-from .statements import Call, Query, T
+from .statements import Call, Query
 from .states import ConversationState
 from .vectors import change, insert_rows
-
-LockedRow = TypeVar("LockedRow", bound=Locked)
 
 _UNSCOPED = (None, None)
 _OWN_TABLES = (conversations.name, events.name)
@@ -72,14 +70,14 @@ class Write:
     def conversation_id(self) -> str:
         return self.conversation.conversation_id
 
-    async def lock(self, call: Call[LockedRow]) -> LockedRow:
+    async def lock[LockedRow: Locked](self, call: Call[LockedRow]) -> LockedRow:
         """Lock a Conversation and read, with a call of a `Lock`. Finding nothing in scope is NOT_FOUND."""
         row = await self.try_lock(call)
         if row is None:
             raise cast(Lock[..., Any], call.statement).refusal(*call.arguments)
         return row
 
-    async def try_lock(self, call: Call[LockedRow]) -> LockedRow | None:
+    async def try_lock[LockedRow: Locked](self, call: Call[LockedRow]) -> LockedRow | None:
         call = Call(call.statement, (*call.arguments, *(self.actor.scope or _UNSCOPED)))
         while (row := cast(Any, await self.maybe(call))) is not None:
             if row["locked_conversation_id"] is None or not self._place.try_turn(row["conversation_id"]):
@@ -139,7 +137,7 @@ class Write:
             self._touch()
             self._pending.add(calls)
 
-    async def all(self, *calls: Call[T]) -> list[T]:
+    async def all[T](self, *calls: Call[T]) -> list[T]:
         """The rows of a call, or of any number of calls of one `Lookup`."""
         if not calls:
             return []
@@ -152,20 +150,20 @@ class Write:
             return await self._channel.look_up(statement, [call.arguments for call in calls])
         return await self._channel.run(*calls[0].bound())
 
-    async def maybe(self, call: Call[T]) -> T | None:
+    async def maybe[T](self, call: Call[T]) -> T | None:
         rows = await self.all(call)
         return rows[0] if rows else None
 
-    async def one(self, call: Call[T]) -> T:
+    async def one[T](self, call: Call[T]) -> T:
         return (await self.all(call))[0]
 
-    async def find(self, call: Call[T]) -> T | None:
+    async def find[T](self, call: Call[T]) -> T | None:
         """What a call of a `Lookup` finds within the actor's scope, with no lock."""
         if self.actor.scope is None:
             return await self.maybe(call)
         return await self.maybe(Call(scopes.scoped(call.statement), (*call.arguments, *self.actor.scope)))
 
-    async def flush_with(self, call: Call[T]) -> list[T]:
+    async def flush_with[T](self, call: Call[T]) -> list[T]:
         """Send the noted changes and `call`, in one statement if that is safe."""
         sql = call.statement.compiled
         if sql.written:

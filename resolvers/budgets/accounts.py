@@ -4,15 +4,13 @@ import asyncio
 import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from ...db.actors import Party
 from ...db.engine.shares import Slots
 from ...db.errors import Refusal, unavailable
 from .memory import Memory
 from .pace import Pace
-
-T = TypeVar("T")
 
 # What a request may use without the budget, so that a small one never waits for memory. Their number is limited.
 FREE_BYTES = 32 * 1024
@@ -136,11 +134,11 @@ class Account:
         if self._budgets.pace.is_used_up(self.party):
             await self._budgets.pace.wait(self.party)
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a pure function whose time grows with the operation's input."""
         return await self.compute(function, *arguments) if self.used > LARGE_BYTES else function(*arguments)
 
-    async def compute(
+    async def compute[T](
         self, function: Callable[..., T], *arguments: Any, cached: Callable[..., T | None] | None = None
     ) -> T:
         """Calls a pure function that may take long and cannot pause. In a thread, Python interrupts it for the loop.

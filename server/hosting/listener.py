@@ -40,7 +40,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         address = socket.getaddrinfo(host.strip("[]"), port, family, socket.SOCK_STREAM)[0][4]
         listener = socket.create_server(address, family=family, backlog=2048)
-    except (socket.gaierror, UnicodeError):
+    except socket.gaierror, UnicodeError:
         raise CannotListen(f"The host {host!r} is unknown. Check --host.") from None
     except OSError as error:
         reasons = {

@@ -32,7 +32,7 @@ MAX_ID_CHARACTERS = 255
 
 
 class _SocketExchange(Exchange):
-    def __init__(self, socket: "Socket", ticket: Ticket) -> None:
+    def __init__(self, socket: Socket, ticket: Ticket) -> None:
         super().__init__()
         self._socket = socket
         self.ticket = ticket
@@ -99,7 +99,7 @@ class Socket:
                 on_token()
                 while True:
                     await self._handle_next()
-        except (Gone, ClientDisconnected):
+        except Gone, ClientDisconnected:
             pass
         except TimeoutError:
             await self._send_close(*self._closing_with or (Close.INIT_TIMEOUT, "Send connection_init first."))

@@ -24,9 +24,9 @@ class Token:
     name: str
     role: str
     tenant: str | None = None
-    conversation: "Conversation | None" = None
-    turn: "Turn | None" = None
-    maker: "Token | None" = None
+    conversation: Conversation | None = None
+    turn: Turn | None = None
+    maker: Token | None = None
     expires_at: datetime | None = None
     revoked: bool = False
     # The product makes these up.
@@ -86,7 +86,7 @@ class Approval:
 @dataclass(eq=False)
 class Member:
     id: str
-    session: "Session"
+    session: Session
     # These two mean something only while it has unread mail.
     failed_wakes: int = 0
     due_at: datetime = BEGINNING
@@ -95,8 +95,8 @@ class Member:
 @dataclass(eq=False)
 class Turn:
     id: str
-    session: "Session"
-    run: "Run"
+    session: Session
+    run: Run
     created_at: datetime
     status: str = "QUEUED"
     started_at: datetime | None = None
@@ -133,7 +133,7 @@ class Conversation:
     title: str | None
     labels: list[str]
     tenant: str | None
-    runs: list["Run"] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
     runs_ever: int = 0
 
     @property
@@ -147,11 +147,11 @@ class Session:
     conversation: Conversation
     agent_id: str | None
     role: str = "COORDINATOR"
-    run: "Run | None" = None
+    run: Run | None = None
     member_id: str | None = COORDINATOR
     # Only a subagent has one.
-    parent: "Session | None" = None
-    replaced_by: "Session | None" = None
+    parent: Session | None = None
+    replaced_by: Session | None = None
     turns: dict[str, Turn] = field(default_factory=dict)
 
     @property
@@ -206,7 +206,7 @@ class Run:
     status: str
     policy: str
     origin: str | None
-    predecessor: "Run | None"
+    predecessor: Run | None
     retry_delays: list[int]
     wake_budget: int
     created_at: datetime

@@ -106,7 +106,7 @@ class Node:
 
     @vector_field()
     @staticmethod
-    def related(nodes: Parents, context: Context, shift: int = 1) -> Vector["Node | None"]:
+    def related(nodes: Parents, context: Context, shift: int = 1) -> Vector[Node | None]:
         return context.deliver([thing(node["number"] + shift) for node in nodes])
 
 
