@@ -1,5 +1,6 @@
 """Declaring Strawberry fields whose resolvers take a vector of parents: all those at one level."""
 
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,7 +98,7 @@ def _declare(
 ) -> Any:
     if isinstance(function, staticmethod):
         function = function.__func__
-    signature = Signature.from_callable(function)
+    signature = Signature.from_callable(function, annotation_format=Format.FORWARDREF)
     arguments = list(signature.parameters.values())[1 if is_root else 2 :]
 
     # Strawberry reads a field's arguments and type from its resolver, so it gets one with only those.
