@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -54,6 +55,8 @@ def _check_target(target: Path, replace: bool) -> None:
 
 def restore(file: Path, replace: bool, session_pooler: bool) -> None:
     source = _resolve(file)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        source.stat()  # `is_file` would also say no for a folder that this user may not look into.
     if not source.is_file():
         raise Refusal(Code.NOT_FOUND, f"There is no file {file}.")
     with unmigrated_url() as url:

@@ -35,8 +35,10 @@ def unfit(file: Path, problem: str) -> Refusal:
 
 def locate(named: Path) -> Path:
     """The file that is meant. A folder may be ORG2's own, or the one that holds that."""
-    if not named.exists():
-        raise Refusal(Code.NOT_FOUND, f"There is no file {named}.")
+    try:
+        named.stat()  # `exists` would also say no for a folder that this user may not look into.
+    except FileNotFoundError, NotADirectoryError:
+        raise Refusal(Code.NOT_FOUND, f"There is no file {named}.") from None
     if not named.is_dir():
         return named
     for file in (named / NAME, named / ".orgii" / NAME):

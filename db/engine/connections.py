@@ -62,11 +62,12 @@ async def _connect_to_first_suitable(
             try:
                 connection = await asyncpg.connect(f"postgresql://?{query}", host=address.host, **options)
             except _FAILURES as error:
+                if isinstance(error.__cause__, KeyError):  # From getpass.getuser.
+                    problem = "It must name a user, because this process's own has no name"
+                    raise urls.malformed(problem) from error
                 failures[address] = error
             except (ValueError, asyncpg.InterfaceError) as error:
                 raise urls.malformed(str(error).partition("\n")[0]) from error
-            except KeyError as error:
-                raise urls.malformed("It must name a user, because this process's own has no name") from error
             else:
                 if len(listed) > 1:
                     _last_answered[url] = address

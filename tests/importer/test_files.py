@@ -27,6 +27,7 @@ from support.legacy import File, left_behind
 # Root ignores permissions, so this gives them up. It does so after its imports, which only root may be able to read.
 READ_AS_ORDINARY_USER = """
 import os, pathlib, sys
+import glob, urllib.request  # pathlib loads these late, and that user may not read this Python.
 from runroster.importer import source
 if os.geteuid() == 0:
     os.setgid(65534)
@@ -349,3 +350,22 @@ def test_a_terminal_gets_a_progress_bar(legacy, runroster):
     assert json.loads(finish(process)[1])["conversations"] == 1
     assert b"Importing" in shown
     assert b"100%" in shown
+
+
+NAME_AS_ORDINARY_USER = """
+import os, pathlib, sys, pytest
+from runroster.cli import maintenance
+from runroster.importer import files
+raises, file = pytest.raises, pathlib.Path(sys.argv[1])
+if os.geteuid() == 0:
+    os.setuid(65534)
+with raises(PermissionError):
+    files.locate(file)
+with raises(PermissionError):
+    maintenance.restore(file, replace=False, session_pooler=False)
+"""
+
+
+def test_a_file_in_a_closed_folder_is_not_said_to_be_missing(tmp_path):
+    (tmp_path / "closed").mkdir(mode=0)
+    subprocess.run([sys.executable, "-c", NAME_AS_ORDINARY_USER, tmp_path / "closed/file"], check=True)
