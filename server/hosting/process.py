@@ -45,7 +45,8 @@ class Server(uvicorn.Server):
         # The garbage collector has little to find: what exists now stays, and requests leave few cycles behind.
         gc.freeze()
         # It stops the loop for about 2 µs an object. So the young are looked at in small lots, and the old seldom.
-        gc.set_threshold(7_000, 1, 100)
+        # Lots of 7,000 would be too small: they cost the benchmark's nested timelines a quarter of their throughput.
+        gc.set_threshold(20_000, 0, 60)
         # While a thread validates a document, the event loop waits this long for Python after each system call.
         sys.setswitchinterval(0.0001)
         if not self.should_exit:
