@@ -13,6 +13,8 @@ from ..importer.findings import Finding
 from ..importer.reports import Adjustment, Reason, Report
 from . import json_output, progress
 from .terminal import plain
+
+# The schema takes a while to build, and an import has no use for it.
 lazy from . import client
 lazy from .client import Client, Data
 
@@ -93,7 +95,6 @@ def _describe(anomaly: Data) -> str:
 def list_anomalies(resolved: bool, as_json: bool) -> None:
     """They are printed a page at a time, so memory does not grow with their number."""
 
-    # The schema takes a while to build, and an import has no use for it.
     async def work(api: Client) -> None:
         anomalies = api.nodes(_PAGE, "anomalies", resolved=resolved)
         if as_json:

@@ -67,8 +67,12 @@ async def run[T](
 class _Attempts:
     __slots__ = ("_actor", "_as_turn", "_database", "_rule", "place")
 
-    def __init__[T](
-        self, database: Database, actor: Actor, rule: Callable[[Write], Awaitable[T]], as_turn: TurnKey | None
+    def __init__(
+        self,
+        database: Database,
+        actor: Actor,
+        rule: Callable[[Write], Awaitable[Any]],
+        as_turn: TurnKey | None,
     ) -> None:
         self._database, self._actor, self._rule, self._as_turn = database, actor, rule, as_turn
         self.place = Place(database.lines)
